@@ -1,0 +1,121 @@
+"""The library's CPU for each streamed event, beside the official SDK's.
+
+Each reader runs in a process of its own: `python -m bench.library READER PROTOCOL KIND URL SIZE...`
+prints the microseconds per delta at each size.
+"""
+
+import asyncio
+import sys
+import time
+from collections.abc import Awaitable, Callable
+
+from bench.checks import expected_text
+from bench.processes import run
+from bench.results import Figure
+from bench.shapes import CHAT, MESSAGES, MODELS, RESPONSES, Order, Reply
+from bench.targets import Upstream
+
+KINDS = ("text", "tool")
+_FEW_DELTAS = 2000
+_MANY_DELTAS = 200_000
+_LEAST_LEAD_OVER_OPENAI = 5
+_MOST_GROWTH_PER_DELTA = 1.5
+
+Reader = Callable[[str], Awaitable[list[str]]]
+
+
+async def event_cost(upstream: Upstream, protocol: str, kind: str) -> list[Figure]:
+    def microseconds(reader: str, *sizes: int) -> list[float]:
+        arguments = [reader, protocol, kind, upstream.url("plain"), *sizes]
+        output = run([sys.executable, "-m", "bench.library", *arguments], upstream.scratch)
+        return [float(word) for word in output.split()]
+
+    few, many = microseconds("library", _FEW_DELTAS, _MANY_DELTAS)
+    (official,) = microseconds("sdk", _FEW_DELTAS)
+    sdk, least = (
+        ("anthropic", None) if protocol == MESSAGES else ("openai", _LEAST_LEAD_OVER_OPENAI)
+    )
+    name = f"{protocol} {kind} deltas"
+    return [
+        Figure(
+            f"{name}: {sdk} SDK / library",
+            official / few,
+            "x",
+            at_least=least,
+            detail=f"{official:.1f} and {few:.1f} us each",
+        ),
+        Figure(
+            f"{name}: each of {_MANY_DELTAS:,} / each of {_FEW_DELTAS:,}",
+            many / few,
+            "x",
+            at_most=_MOST_GROWTH_PER_DELTA,
+            detail=f"{many:.1f} and {few:.1f} us each",
+        ),
+    ]
+
+
+def _library_reader(protocol: str, url: str) -> Reader:
+    import xdog_proxy as xdog
+
+    provider = {
+        CHAT: xdog.OpenAIChatCompletions,
+        MESSAGES: xdog.AnthropicMessages,
+        RESPONSES: xdog.OpenAIResponses,
+    }[protocol](model=MODELS[protocol], api_key="dummy", base_url=f"{url}/v1")
+    deltas = (xdog.TextDeltaEvent, xdog.ToolCallDeltaEvent)
+
+    async def read(prompt: str) -> list[str]:
+        context = xdog.Context(messages=[xdog.Message(role="user", content=prompt)])
+        events = xdog.stream(provider, context)
+        return [event.delta async for event in events if isinstance(event, deltas)]
+
+    return read
+
+
+def _sdk_reader(protocol: str, url: str) -> Reader:
+    """Plain iteration, the SDKs' cheapest way: unlike the library, it assembles no message."""
+    if protocol == MESSAGES:
+        import anthropic
+
+        client = anthropic.AsyncAnthropic(api_key="dummy", base_url=url)
+    else:
+        import openai
+
+        client = openai.AsyncOpenAI(api_key="dummy", base_url=f"{url}/v1")
+    options = {"model": MODELS[protocol], "stream": True}
+
+    async def read(prompt: str) -> list[str]:
+        messages = [{"role": "user", "content": prompt}]
+        if protocol == RESPONSES:
+            events = await client.responses.create(input=messages, **options)
+            return [event.delta async for event in events if event.type.endswith(".delta")]
+        if protocol == MESSAGES:
+            events = await client.messages.create(messages=messages, max_tokens=4096, **options)
+            deltas = [event.delta async for event in events if event.type == "content_block_delta"]
+            return [d.text if d.type == "text_delta" else d.partial_json for d in deltas]
+        chunks = await client.chat.completions.create(messages=messages, **options)
+        deltas = [chunk.choices[0].delta async for chunk in chunks if chunk.choices]
+        return [d.tool_calls[0].function.arguments if d.tool_calls else d.content for d in deltas]
+
+    return read
+
+
+async def _microseconds_per_delta(read: Reader, reply: Reply) -> float:
+    started = time.process_time_ns()
+    deltas = await read(str(Order(pieces=0, tools=0, reply=reply)))
+    spent = time.process_time_ns() - started
+    if "".join(filter(None, deltas)) != expected_text(reply):
+        sys.exit(f"the {len(deltas)} deltas read are not those sent")
+    return spent / 1000 / reply.deltas
+
+
+async def _print_costs(reader: str, protocol: str, kind: str, url: str, *sizes: str) -> None:
+    read = {"library": _library_reader, "sdk": _sdk_reader}[reader](protocol, url)
+    await _microseconds_per_delta(read, Reply(100, kind))
+    for size in map(int, sizes):
+        runs = 3 if size == _FEW_DELTAS else 1
+        print(min([await _microseconds_per_delta(read, Reply(size, kind)) for _ in range(runs)]))
+
+
+if __name__ == "__main__":
+    asyncio.run(_print_costs(*sys.argv[1:]))
