@@ -1,0 +1,88 @@
+"""Every failure that this package raises.
+
+XdogError
+├── ConfigError               a config file, a login or an option is unusable
+├── RequestError              the request is refused before any provider sees it
+└── ProviderError             the provider did not give a whole answer
+    ├── StatusError           it answered with an error
+    │   └── ContextOverflowError
+    ├── ConnectionError       it could not be reached, or the connection broke
+    ├── TimeoutError          it stayed silent for too long
+    └── ProtocolError         its answer was malformed or cut short
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class XdogError(Exception):
+    """A failure, with what an HTTP client should be told about it."""
+
+    status_code = 500
+    partial: Any = None
+    """The `Message` received before the failure, when the library was streaming one."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status_code: int | None = None,
+        code: str | None = None,
+        param: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        if status_code is not None:
+            self.status_code = status_code
+        self.code = code
+        self.param = param
+        self.headers = dict(headers or {})
+
+    @property
+    def retryable(self) -> bool:
+        """Whether the same request could succeed later."""
+        if self.code == "insufficient_quota":
+            return False
+        return self.status_code in (408, 409, 429, 499) or self.status_code >= 500
+
+
+class ConfigError(XdogError):
+    status_code = 400
+
+
+class RequestError(XdogError):
+    status_code = 400
+
+
+class ProviderError(XdogError):
+    status_code = 502
+
+
+class StatusError(ProviderError):
+    body = b""
+    upstream_status: int | None = None
+    """The status as sent; `status_code` differs for an overflow or a redirect."""
+
+
+class ContextOverflowError(StatusError):
+    status_code = 400
+    tokens: int | None = None
+    limit: int | None = None
+
+
+class ConnectionError(ProviderError):
+    pass
+
+
+class TimeoutError(ProviderError):
+    status_code = 504
+
+
+class ProtocolError(ProviderError):
+    pass

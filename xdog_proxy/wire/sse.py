@@ -1,0 +1,128 @@
+"""Server-sent events, on bytes.
+
+CR, LF and CRLF each end a line, and an empty line ends an event. Nothing here decodes text, so a
+character cut in two, or a U+2028 in a string, is just more bytes.
+
+The unit of work is a *run*: one or more whole events, exactly as they arrived.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from xdog_proxy.errors import ProtocolError
+from xdog_proxy.wire.json import Json, Span, dumps
+
+DONE = b"data: [DONE]\n\n"
+
+_BOM = b"\xef\xbb\xbf"
+_EVENT_END = re.compile(rb"\n\n|[\r\n]\r\n?")
+_NOT_DATA = re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|(?<=[\r\n]))(?:data:|[^\r\n]+)")
+
+
+def _last_event_end(data: bytes, stop: int) -> int:
+    """Where the last event that ends before `stop` ends; 0 if none does."""
+    pair = data.rfind(b"\n\n", 0, stop)
+    if data.find(b"\r", pair + 1, stop) < 0:
+        return pair + 2 if pair >= 0 else 0
+    pair = max(data.rfind(b"\n\r", 0, stop), data.rfind(b"\r\r", pair + 1, stop), pair)
+    if pair < 0:
+        return 0
+    return pair + 3 if data[pair + 1 : pair + 3] == b"\r\n" else pair + 2
+
+
+class Framer:
+    """Holds back the unfinished event at the end of the bytes that it is fed."""
+
+    __slots__ = ("_held", "_limit")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._held = bytearray()
+
+    def feed(self, data: bytes) -> bytes:
+        """The run that `data` completes, which may be empty."""
+        held = self._held
+        if not held and data[-2:] == b"\n\n":
+            return data if len(data) <= self._limit else self._checked(data)
+        # Only the new bytes are searched, so a long event costs linear time.
+        start = max(len(held) - 2, 0)
+        held += data
+        fresh = bytes(held[start:])
+        # A closing CR after LF is nearly always half a CRLF: wait for the rest.
+        end = _last_event_end(fresh, len(fresh) - fresh.endswith(b"\n\r"))
+        if not end:
+            if len(held) > self._limit:
+                raise self._too_large()
+            return b""
+        run = bytes(held[: start + end])
+        del held[: start + end]
+        return run if len(run) <= self._limit else self._checked(run)
+
+    def finish(self) -> bytes:
+        """The event that the end of input completes. A half-received one is dropped."""
+        held = bytes(self._held)
+        self._held.clear()
+        return held if held.endswith(b"\n\r") or not held.strip(b"\r\n") else b""
+
+    def _checked(self, run: bytes) -> bytes:
+        if any(len(frame) > self._limit for frame in frames(run)):
+            raise self._too_large()
+        return run
+
+    def _too_large(self) -> ProtocolError:
+        return ProtocolError(
+            f"The upstream sent an event of over {self._limit} bytes. "
+            "Raise limits.event_bytes if that is expected."
+        )
+
+
+def frames(run: bytes) -> Iterator[bytes]:
+    """Each event of a run, with its closing empty line."""
+    start = 0
+    for ending in _EVENT_END.finditer(run):
+        yield run[start : ending.end()]
+        start = ending.end()
+    if start < len(run):
+        yield run[start:]
+
+
+def frames_holding(run: bytes, markers: Iterable[re.Pattern[bytes]]) -> list[Span]:
+    """Where the events that hold any marker are, in order. The others are never looked at."""
+    spans = set()
+    for marker in markers:
+        end = 0
+        while hit := marker.search(run, end):
+            ending = _EVENT_END.search(run, hit.start())
+            start = end + _last_event_end(run[end : hit.start()], hit.start() - end)
+            end = ending.end() if ending else len(run)
+            spans.add((start, end))
+    return sorted(spans)
+
+
+def payloads(run: bytes) -> list[bytes]:
+    """The data of each event that has any."""
+    if b"\r" in run:
+        run = run.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    found = []
+    for event in run.removeprefix(_BOM).split(b"\n\n"):
+        data = (b"\n" + event).partition(b"\ndata:")[2]
+        if b"\n" in data:
+            first, *rest = data.split(b"\n")
+            more = [line[5:].removeprefix(b" ") for line in rest if line.startswith(b"data:")]
+            data = b"\n".join([first, *more])
+        if data := data.strip():
+            found.append(data)
+    return found
+
+
+def data_in_place(frame: bytes) -> bytes:
+    """The event with all but its data blanked, so that offsets into the data fit the event."""
+    return _NOT_DATA.sub(lambda text: b" " * len(text[0]), frame)
+
+
+def named_event(payload: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (payload["type"].encode(), dumps(payload))
+
+
+def data_event(payload: Json) -> bytes:
+    return b"data: %b\n\n" % dumps(payload)
