@@ -1,0 +1,81 @@
+"""What every codec provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from xdog_proxy.codecs.watcher import Watcher
+from xdog_proxy.errors import XdogError
+from xdog_proxy.model.chunks import Chunk
+from xdog_proxy.model.losses import Losses
+from xdog_proxy.model.profile import Destination, Profile
+from xdog_proxy.model.reply import Reply, Sink
+from xdog_proxy.model.request import Request
+from xdog_proxy.wire.json import Json
+
+
+class ReplyReader(ABC):
+    """Reads one reply. An error that the upstream reports inside it is raised."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.finished = False
+        """The upstream has said why it stopped, so the reply is whole."""
+        self.ended = False
+        """Its last event has come."""
+
+    @abstractmethod
+    def event(self, payload: bytes) -> list[Chunk]: ...
+
+    @abstractmethod
+    def whole(self, body: bytes) -> list[Chunk]:
+        """Read a reply that was not streamed."""
+
+
+class ReplyWriter(Sink, ABC):
+    """Writes one reply: as events, which gather in `out`, or whole."""
+
+    def __init__(self, document: Json, request: Request) -> None:
+        self.document = document
+        self.request = request
+        self.out: list[bytes] = []
+
+    @abstractmethod
+    def begin(self, estimate_input: Callable[[], int]) -> None: ...
+
+    @abstractmethod
+    def heartbeat(self) -> None: ...
+
+    @abstractmethod
+    def finish(self, reply: Reply) -> None: ...
+
+    @abstractmethod
+    def fail(self, error: XdogError) -> None: ...
+
+    @abstractmethod
+    def whole(self, reply: Reply) -> Json: ...
+
+
+class TurnFacts(Struct, frozen=True):
+    by_user: bool
+    """A person's input is last, and not a tool's result."""
+    has_image: bool
+
+
+class Codec(Struct, frozen=True, kw_only=True):
+    strict: bool
+    """Whether this protocol's clients are refused what a translation cannot honour."""
+    fails_overflow_in_stream: bool = False
+    """Its streaming clients compact only if the overflow comes as an event."""
+    read_request: Callable[[Json, Losses], Request]
+    write_request: Callable[[Request, Destination, Losses], Json]
+    """Takes a request that has been through `model.fit`. Always asks for a stream."""
+    reader: Callable[[Profile], ReplyReader]
+    writer: Callable[[Json, Request], ReplyWriter]
+    watcher: type[Watcher]
+    turn_facts: Callable[[Json], TurnFacts]
+    open_envelopes: Callable[[Json, Destination, Losses], bool]
+    """Make a native request fit to send, in place. True if it changed."""
+    forget_reasoning: Callable[[Json], bool]
+    """Remove, in place, all that ties a request to earlier replies. True if it changed."""

@@ -1,0 +1,113 @@
+"""What a native Chat Completions relay needs to know."""
+
+import re
+from typing import Any
+
+from xdog_proxy.codecs.base import TurnFacts
+from xdog_proxy.codecs.chat.read_reply import read_usage
+from xdog_proxy.codecs.chat.write_request import add_reasoning
+from xdog_proxy.codecs.watcher import ERROR_MARKER, Watcher, locate, parsed
+from xdog_proxy.errors import XdogError
+from xdog_proxy.model import envelope
+from xdog_proxy.model.losses import Losses
+from xdog_proxy.model.profile import Destination
+from xdog_proxy.wire import sse
+from xdog_proxy.wire.errors import error_body
+from xdog_proxy.wire.json import Json, count, dig, objects
+from xdog_proxy.wire.protocols import CHAT
+
+_MODEL_KEY = b'"model"'
+
+
+class ChatWatcher(Watcher):
+    markers = (
+        re.compile(rb'_(?:reason"\s*:\s*"[^"]|tokens")'),
+        re.compile(rb"\[DONE]"),
+        ERROR_MARKER,
+    )
+
+    def __init__(self, to: Destination, client_model: str, choices: int = 1) -> None:
+        super().__init__(to, client_model, choices)
+        self._finished: set[int] = set()
+        # Every chunk names the model, amid the same bytes each time. Those bytes reach to one end
+        # of the event, which is what makes the name a root field wherever they are seen again.
+        self._theirs = self._ours = b"\0"
+
+    def watch(self, run: bytes) -> bytes:
+        run = super().watch(run)
+        if self.model_name is None:
+            return run
+        named = run.count(_MODEL_KEY)
+        if run.count(self._theirs) != named:
+            self._restore(next(sse.frames(run)))
+            if run.count(self._theirs) != named:
+                return b"".join(map(self._restore, sse.frames(run)))
+        return run.replace(self._theirs, self._ours)
+
+    def _restore(self, frame: bytes) -> bytes:
+        if self._theirs not in frame and self.model_name and (span := locate(frame, "model")):
+            start, end = span
+            before, after = frame[frame.find(b"data:") : start], b""
+            if b'"choices"' in before:
+                before, after = (
+                    frame[max(frame.rfind(_MODEL_KEY, 0, start), 0) : start],
+                    frame[end:],
+                )
+            self._theirs = before + frame[start:end] + after
+            self._ours = before + self.model_name + after
+        return frame.replace(self._theirs, self._ours)
+
+    def look(self, frame: bytes, payload: bytes) -> bytes:
+        if payload == b"[DONE]":
+            self.ended = True
+            return frame
+        chunk = parsed(payload)
+        if chunk.get("error"):
+            self.fail()
+        if usage := chunk.get("usage") or dig(chunk, "x_groq", "usage"):
+            self.count(usage)
+        for choice in objects(chunk.get("choices")):
+            if choice.get("finish_reason"):
+                self._finished.add(count(choice, "index"))
+        return frame
+
+    def count(self, usage: Any) -> None:
+        self.usage = read_usage(usage, self.to.profile)
+
+    def closing(self, error: XdogError) -> bytes:
+        if len(self._finished) >= self.choices:
+            return sse.DONE
+        self.fail()
+        return sse.data_event(error_body(CHAT, error))
+
+
+def turn_facts(document: Json) -> TurnFacts:
+    messages = objects(document.get("messages"))
+    roles = [m.get("role") for m in messages if m.get("role") not in ("system", "developer")]
+    parts = (part for message in messages for part in objects(message.get("content")))
+    return TurnFacts(roles[-1:] == ["user"], any(p.get("type") == "image_url" for p in parts))
+
+
+def open_envelopes(document: Json, to: Destination, losses: Losses) -> bool:
+    changed = False
+    for index, message in enumerate(objects(document.get("messages"))):
+        if envelope.is_envelope(message.get("reasoning_opaque")):
+            changed = True
+            message.pop("reasoning_content", None)
+            for sealed in message.pop("reasoning_opaque").split():
+                if (reasoning := envelope.unseal(sealed)).issuer == to.issuer:
+                    add_reasoning(message, reasoning)
+                else:
+                    losses.note(f"messages[{index}].reasoning_opaque")
+            if to.profile.requires_reasoning:
+                message.setdefault("reasoning_content", "")
+    return changed
+
+
+def forget_reasoning(document: Json) -> bool:
+    removed = [
+        message.pop(field, None)
+        for message in objects(document.get("messages"))
+        for field in ("reasoning_opaque", "reasoning_details")
+    ]
+    return any(removed)

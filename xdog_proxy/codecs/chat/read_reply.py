@@ -1,0 +1,259 @@
+"""A Chat Completions reply, into chunks. Compatible servers vary most in this protocol."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from xdog_proxy.codecs import openai
+from xdog_proxy.codecs.base import ReplyReader
+from xdog_proxy.codecs.fields import read_sources
+from xdog_proxy.errors import ProtocolError
+from xdog_proxy.model.chunks import (
+    Chunk,
+    CitationChunk,
+    StopChunk,
+    StopReason,
+    TextChunk,
+    ThinkChunk,
+    ThinkSeal,
+    ToolCallDelta,
+    ToolCallStart,
+    UsageChunk,
+)
+from xdog_proxy.model.profile import Profile
+from xdog_proxy.wire.errors import error_in
+from xdog_proxy.wire.json import Json, dig, dumps, objects, present, typed_loader
+
+_STOPS: dict[str, StopReason] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+}
+_FAILURES = ("error", "abort", "insufficient_system_resource")
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: str | Json | None = None
+
+
+class _Call(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _ContentPart(Struct):
+    text: str | None = None
+    thinking: "list[_ContentPart] | str | None" = None
+
+
+class _Delta(Struct):
+    content: str | list[_ContentPart] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_text: str | None = None
+    reasoning_opaque: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[_Call] | None = None
+    annotations: Any = None
+
+
+class _Choice(Struct):
+    index: int | None = None
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+    stop_reason: Any = None
+    usage: Any = None
+    error: Any = None
+
+
+class _Completion(Struct):
+    choices: list[_Choice] | None = None
+    usage: Any = None
+    error: Any = None
+    x_groq: Any = None
+
+
+class _KnownCall(Struct):
+    position: int
+    id: str
+    name: str
+    early_arguments: list[str]
+    """What came before the name did."""
+
+
+_load = typed_loader(_Completion)
+
+
+def read_usage(usage: Any, profile: Profile) -> UsageChunk:
+    counts = openai.read_usage(usage, "prompt_tokens", "completion_tokens")
+    if profile.output_excludes_reasoning:
+        return replace(counts, output=counts.output + counts.reasoning)
+    return counts
+
+
+class ChatReader(ReplyReader):
+    """We ask for one answer, so several choices are pieces of it."""
+
+    def __init__(self, profile: Profile) -> None:
+        super().__init__(profile)
+        self._calls: list[_KnownCall] = []
+        self._by_index: dict[tuple[int, int | None], _KnownCall] = {}
+        self._by_id: dict[str, _KnownCall] = {}
+        self._stop: StopReason = "stop"
+        self._blank_finish = False
+        # Reasoning state that is not sealed yet.
+        self._details: Json = {}
+        self._signature = ""
+
+    def event(self, payload: bytes) -> list[Chunk]:
+        if payload != b"[DONE]":
+            return self._read(_load(payload), streamed=True)
+        self.ended = True
+        if not self.finished and self._blank_finish and self._calls:
+            return self._finish("stop", None)
+        return self._seal()
+
+    def whole(self, body: bytes) -> list[Chunk]:
+        completion = _load(body)
+        chunks = self._read(completion, streamed=False)
+        return chunks + self._finish("stop", None) if completion.choices else chunks
+
+    def _read(self, completion: _Completion, streamed: bool) -> list[Chunk]:
+        usage, error = completion.usage, completion.error
+        if completion.x_groq:
+            usage = usage or dig(completion.x_groq, "usage")
+            error = error or dig(completion.x_groq, "error")
+        if error:
+            raise error_in(error)
+        chunks: list[Chunk] = []
+        for choice in completion.choices or ():
+            if delta := choice.delta or choice.message:
+                self._delta(delta, choice.index or 0, streamed, chunks)
+            if (reason := choice.finish_reason) is not None:
+                if reason in _FAILURES or choice.error:
+                    raise error_in(choice.error or f"The upstream stopped with `{reason}`.")
+                self._blank_finish = not reason
+                if reason:
+                    chunks += self._finish(reason, choice.stop_reason)
+            usage = usage or choice.usage
+        if usage:
+            chunks.append(read_usage(usage, self.profile))
+        if self.finished:
+            chunks += self._seal()
+        return chunks
+
+    def _delta(self, delta: _Delta, choice: int, streamed: bool, chunks: list[Chunk]) -> None:
+        # Some servers send two copies of the same thinking.
+        if thought := delta.reasoning_content or delta.reasoning or delta.reasoning_text:
+            if "field" not in self._details:
+                other = "reasoning" if delta.reasoning else "reasoning_text"
+                self._details["field"] = "reasoning_content" if delta.reasoning_content else other
+            chunks.append(ThinkChunk(thought))
+        if delta.reasoning_opaque:
+            self._signature += delta.reasoning_opaque
+        if delta.reasoning_details:
+            self._details.setdefault("entries", []).extend(delta.reasoning_details)
+        content = delta.content or delta.refusal
+        if isinstance(content, list):
+            for part in content:
+                inner = part.thinking or ""
+                thought = inner if isinstance(inner, str) else "".join(p.text or "" for p in inner)
+                chunks += (ThinkChunk(thought), TextChunk(part.text or ""))
+        elif content:
+            if self._details or self._signature:
+                chunks += self._seal()
+            chunks.append(TextChunk(content))
+        if delta.refusal:
+            self._stop = "refusal"
+        if delta.annotations:
+            cited = [note.get("url_citation") for note in objects(delta.annotations)]
+            chunks += map(CitationChunk, read_sources(cited))
+        if delta.tool_calls:
+            pieces = [p for call in delta.tool_calls for p in self._call(call, choice, streamed)]
+            chunks += self._seal() + pieces
+
+    def _call(self, fragment: _Call, choice: int, streamed: bool) -> list[Chunk]:
+        function = fragment.function or _Function()
+        call = self._continued(fragment, function, choice) if streamed else None
+        if call is None:
+            call = _KnownCall(len(self._calls), fragment.id or "", "", [])
+            self._calls.append(call)
+            self._by_index[choice, fragment.index] = self._by_id[call.id] = call
+        if fragment.extra_content:
+            self._details.setdefault("calls", {})[str(call.position)] = fragment.extra_content
+        arguments = function.arguments or ""
+        if not isinstance(arguments, str):
+            arguments = dumps(arguments).decode()
+        if call.name:
+            return [ToolCallDelta(arguments, call.position)]
+        call.early_arguments.append(arguments)
+        if not function.name:
+            return []
+        call.name = function.name
+        start = ToolCallStart(call.id or fragment.id or "", call.name, call.position)
+        return [start, ToolCallDelta("".join(call.early_arguments), call.position)]
+
+    def _continued(self, fragment: _Call, function: _Function, choice: int) -> _KnownCall | None:
+        """The call that a fragment belongs to, or None if it begins one."""
+        call = self._by_index.get((choice, fragment.index))
+        if call is None:
+            if fragment.index is None and not fragment.id and not function.name and self._calls:
+                return self._calls[-1]
+            return None
+        if fragment.id and call.id and fragment.id != call.id:
+            known = self._by_id.get(fragment.id)
+            return known or (None if function.name else call)
+        if function.name and call.name:
+            # A name is said again by servers that repeat it, and by those that reuse an index.
+            arguments = function.arguments
+            whole = isinstance(arguments, dict) or (arguments or "").startswith("{")
+            if function.name != call.name or (whole and not fragment.id):
+                return None
+        return call
+
+    def _finish(self, reason: str, sequence: Any) -> list[Chunk]:
+        if not all(call.name for call in self._calls):
+            raise ProtocolError("The upstream sent a tool call with no name.")
+        self.finished = True
+        self._stop = _STOPS.get(reason, self._stop)
+        if self._stop == "stop" and isinstance(sequence, str) and sequence:
+            return [*self._seal(), StopChunk("stop_sequence", sequence)]
+        return [*self._seal(), StopChunk(self._stop)]
+
+    def _seal(self) -> list[Chunk]:
+        details, signature = self._details, self._signature
+        if not details and not signature:
+            return []
+        self._details, self._signature = {}, ""
+        if "entries" in details:
+            details["entries"] = _joined_entries(details["entries"])
+        return [ThinkSeal(signature, details)]
+
+
+def _joined_entries(fragments: list[Json]) -> list[Json]:
+    """`reasoning_details` as the unstreamed reply would have had them."""
+    groups: list[list[Json]] = []
+    for fragment in fragments:
+        last = groups[-1][-1] if groups else {}
+        same = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+        if same and fragment.get("type") in ("reasoning.text", "reasoning.summary"):
+            groups[-1].append(fragment)
+        else:
+            groups.append([fragment])
+    entries = []
+    for group in groups:
+        entry = dict(group[0])
+        for fragment in group[1:]:
+            entry.update(present(fragment))
+        for key in ("text", "summary"):
+            if isinstance(entry.get(key), str):
+                entry[key] = "".join(str(fragment.get(key) or "") for fragment in group)
+        entries.append(entry)
+    return entries

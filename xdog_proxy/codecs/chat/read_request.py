@@ -1,0 +1,164 @@
+"""A Chat Completions request, into the model."""
+
+from typing import Any, cast
+
+from xdog_proxy.codecs import openai
+from xdog_proxy.codecs.fields import (
+    at_least,
+    cache_mark,
+    each,
+    invalid,
+    maybe,
+    need,
+    one_of,
+    section,
+    strings,
+)
+from xdog_proxy.model import envelope
+from xdog_proxy.model.fit import EFFORTS
+from xdog_proxy.model.losses import Losses
+from xdog_proxy.model.request import (
+    Media,
+    NamedTool,
+    Part,
+    Reasoning,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
+from xdog_proxy.wire.json import Json
+
+# Only Chat has these controls, so only the value that changes nothing can be honoured.
+_ONLY_AS_DEFAULT: Json = {
+    "n": 1,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "logprobs": False,
+    "logit_bias": {},
+    "modalities": ["text"],
+}
+_FIELDS = openai.SHARED_FIELDS | {
+    *("messages", "max_tokens", "max_completion_tokens", "stop", "response_format"),
+    *("reasoning_effort", "verbosity", *_ONLY_AS_DEFAULT),
+}
+_MESSAGE = frozenset({"role", "content", "name"})
+_TOOL_MESSAGE = _MESSAGE | {"tool_call_id"}
+_ASSISTANT = _MESSAGE | {
+    *("tool_calls", "refusal", "annotations", "parsed"),
+    *("reasoning_content", "reasoning", "reasoning_text", "reasoning_opaque", "reasoning_details"),
+}
+_TEXT = frozenset({"type", "text", "refusal", "cache_control"})
+_FUNCTION = frozenset({"name", "description", "parameters", "strict", "format"})
+
+
+def read(document: Json, losses: Losses) -> Request:
+    limit_field = "max_completion_tokens" if document.get("max_tokens") is None else "max_tokens"
+    names = {
+        "max_tokens": limit_field,
+        "effort": "reasoning_effort",
+        "summary": "",
+        "output_format": "response_format",
+    }
+    request = openai.read_shared_controls(document, losses, names)
+    losses.lose_unknown(document, _FIELDS)
+    for field, default in _ONLY_AS_DEFAULT.items():
+        if document.get(field) not in (None, default):
+            losses.lose(field)
+    request.max_tokens = at_least(document, limit_field, 1)
+    request.effort = one_of(document, "reasoning_effort", EFFORTS)
+    request.summary = "auto" if request.effort not in (None, "none") else None
+    request.verbosity = one_of(document, "verbosity", openai.LEVELS)
+    form = section(document, "response_format")
+    request.output_format = openai.read_format(form, "response_format", "json_schema")
+    stop = document.get("stop")
+    request.stop = list(filter(None, [stop] if type(stop) is str else strings(document, "stop")))
+    request.turns = [
+        _turn(message, path, losses)
+        for message, path in each(need(document, "messages", list), "messages")
+    ]
+    _tools(document, request, losses)
+    return request
+
+
+def _turn(message: Json, path: str, losses: Losses) -> Turn:
+    role = message.get("role")
+    content = _content(message.get("content"), f"{path}.content", role, losses)
+    if role == "tool":
+        losses.lose_unknown(message, _TOOL_MESSAGE, path)
+        return Turn("user", [ToolResult(need(message, "tool_call_id", str, path), content, path)])
+    if message.get("name"):
+        losses.note(f"{path}.name")
+    if role == "assistant":
+        losses.lose_unknown(message, _ASSISTANT, path)
+        parts = [*_reasoning(message, path), *content]
+        if refusal := maybe(message, "refusal", str, path):
+            parts.append(Text(refusal))
+        if calls := message.get("tool_calls"):
+            parts += [_call(call, where) for call, where in each(calls, f"{path}.tool_calls")]
+        return Turn("assistant", parts)
+    if role not in ("user", "system", "developer"):
+        raise invalid(f"{path}.role", "must be system, developer, user, assistant or tool")
+    losses.lose_unknown(message, _MESSAGE, path)
+    return Turn("user" if role == "user" else "system", cast(list[Part], content))
+
+
+def _reasoning(message: Json, path: str) -> list[Part]:
+    if opaque := maybe(message, "reasoning_opaque", str, path):
+        return [envelope.unseal(sealed, f"{path}.reasoning_opaque") for sealed in opaque.split()]
+    fields = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
+    return [Reasoning("", path=f"{path}.{field}") for field in fields if message.get(field)]
+
+
+def _call(call: Json, path: str) -> ToolCall:
+    kind = one_of(call, "type", ("function", "custom"), path) or "function"
+    body, where = need(call, kind, dict, path), f"{path}.{kind}"
+    arguments: str | Json = maybe(body, "arguments", str, where) or ""
+    if kind == "custom":
+        arguments = {"input": need(body, "input", str, where)}
+    return ToolCall(need(call, "id", str, path), need(body, "name", str, where), arguments, path)
+
+
+def _content(content: Any, path: str, role: Any, losses: Losses) -> list[Text | Media]:
+    if type(content) is str:
+        return [Text(content)]
+    parts: list[Text | Media] = []
+    for part, where in each(content, path):
+        kind = need(part, "type", str, where)
+        if kind in ("text", "refusal"):
+            losses.lose_unknown(part, _TEXT, where)
+            parts.append(Text(need(part, kind, str, where), cache_mark(part, where)))
+        elif kind in ("image_url", "file") and role in ("user", "tool"):
+            body, inner = need(part, kind, dict, where), f"{where}.{kind}"
+            if kind == "image_url":
+                media = openai.read_media("image", need(body, "url", str, inner), inner)
+                media.detail = maybe(body, "detail", str, inner)
+            else:
+                media = openai.read_media("document", need(body, "file_data", str, inner), inner)
+                media.filename = maybe(body, "filename", str, inner)
+            media.cache = cache_mark(part, where)
+            parts.append(media)
+        else:
+            losses.lose(where)
+    return parts
+
+
+def _tools(document: Json, request: Request, losses: Losses) -> None:
+    for entry, path in each(document.get("tools"), "tools"):
+        kind = need(entry, "type", str, path)
+        if kind not in ("function", "custom"):
+            losses.lose(f"{path}.type", "only function and custom tools can be translated")
+            continue
+        fields, where = need(entry, kind, dict, path), f"{path}.{kind}"
+        losses.lose_unknown(fields, _FUNCTION, where)
+        tool = openai.read_tool(kind, fields, where)
+        tool.cache = cache_mark(entry, path)
+        request.tools.append(tool)
+    match document.get("tool_choice"):
+        case None | "auto" | "none" | "required" as mode:
+            request.tool_choice = mode
+        case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
+            request.tool_choice = NamedTool(name)
+        case _:
+            losses.lose("tool_choice")

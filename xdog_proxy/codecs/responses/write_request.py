@@ -1,0 +1,172 @@
+"""The model, as a Responses request."""
+
+from itertools import groupby
+
+from xdog_proxy.codecs import openai
+from xdog_proxy.model.fit import drop, fit_effort
+from xdog_proxy.model.losses import Losses
+from xdog_proxy.model.profile import Destination
+from xdog_proxy.model.request import (
+    Media,
+    NamedTool,
+    Part,
+    Reasoning,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+    Turn,
+    WebSearch,
+)
+from xdog_proxy.model.tools import arguments_text
+from xdog_proxy.wire.json import Json, present
+
+_MIN_OUTPUT_TOKENS = 16
+
+
+def write(request: Request, to: Destination, losses: Losses) -> Json:
+    drop(request, losses, "top_k")
+    if request.max_tokens is not None and request.max_tokens < _MIN_OUTPUT_TOKENS:
+        request.max_tokens = _MIN_OUTPUT_TOKENS
+        losses.note("max_tokens")
+    reasons = to.model.efforts != ()
+    if not reasons:
+        drop(request, losses, "summary")
+    reasoning = present({"effort": fit_effort(request, to, losses), "summary": request.summary})
+    include = ["reasoning.encrypted_content"] if reasons else []
+
+    # Left unsaid, `strict` would make every optional argument required.
+    tools = [
+        {"type": "function", "strict": False, **openai.write_function(tool, losses)}
+        for tool in request.tools
+    ]
+    if request.web_search:
+        tools.append(_web_search(request.web_search, losses))
+        include.append("web_search_call.action.sources")
+    choice: object = request.tool_choice
+    if isinstance(choice, NamedTool):
+        choice = {"type": "function", "name": choice.name}
+    elif choice == "search":
+        choice = {"type": "web_search"} if request.tools else "required"
+
+    _note_cache_marks([*request.system], losses)
+    text = present({"verbosity": request.verbosity, "format": _format(request, losses)})
+    return present(
+        {
+            "model": to.model.wire_id,
+            "stream": True,
+            "store": False,
+            "include": include or None,
+            "max_output_tokens": request.max_tokens,
+            "reasoning": reasoning or None,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "text": text or None,
+            "safety_identifier": openai.identifier(request.user),
+            "prompt_cache_key": openai.identifier(request.cache_key),
+            "metadata": request.metadata,
+            "service_tier": request.service_tier,
+            "tool_choice": choice,
+            "parallel_tool_calls": request.parallel_calls,
+            "tools": tools or None,
+            "instructions": "\n\n".join(part.text for part in request.system) or None,
+            "input": [item for turn in request.turns for item in _items(turn, losses)],
+        }
+    )
+
+
+def _web_search(search: WebSearch, losses: Losses) -> Json:
+    for option in ("max_uses", "blocked_domains"):
+        if getattr(search, option):
+            losses.lose(f"{search.path}.{option}")
+    filters = search.allowed_domains and {"allowed_domains": search.allowed_domains}
+    return present(
+        {"type": "web_search", "filters": filters, "user_location": search.user_location}
+    )
+
+
+def _format(request: Request, losses: Losses) -> Json | None:
+    form = request.output_format
+    if form is None or form.schema is None:
+        return {"type": "json_object"} if form else None
+    return {"type": "json_schema", **openai.write_schema(form, losses)}
+
+
+def _note_cache_marks(parts: list[Part], losses: Losses) -> None:
+    for part in parts:
+        if not isinstance(part, Reasoning) and part.cache:
+            losses.note(part.cache.path)
+
+
+def _items(turn: Turn, losses: Losses) -> list[Json]:
+    """Items go without ids, which are optional and tie them to a stored response."""
+    parts = list(turn.parts)
+    while parts and isinstance(last := parts[-1], Reasoning):
+        losses.note(last.path)  # Reasoning is refused without the item that it led to.
+        parts.pop()
+    _note_cache_marks(parts, losses)
+    items: list[Json] = []
+    role = "developer" if turn.role == "system" else turn.role
+    for is_content, group in groupby(parts, lambda part: isinstance(part, Text | Media)):
+        if is_content:
+            items.append({"type": "message", "role": role, "content": _content([*group], role)})
+            continue
+        for part in group:
+            if isinstance(part, ToolCall):
+                call = {"call_id": part.id, "name": part.name, "arguments": arguments_text(part)}
+                items.append({"type": "function_call", **call})
+            elif isinstance(part, ToolResult):
+                items.append(_output(part, losses))
+            elif isinstance(part, Reasoning):
+                if item := reasoning_item(part):
+                    items.append(item)
+                else:
+                    losses.note(part.path)
+    return items
+
+
+def reasoning_item(reasoning: Reasoning) -> Json | None:
+    """None if the upstream could only find it in a store, which we never let it keep."""
+    raw = reasoning.details.get("raw")
+    if not (reasoning.signature or raw):
+        return None
+    text = reasoning.text
+    return present(
+        {
+            "type": "reasoning",
+            "id": reasoning.details.get("id"),
+            "summary": [{"type": "summary_text", "text": text}] if text and not raw else [],
+            "content": [{"type": "reasoning_text", "text": text}] if raw else None,
+            "encrypted_content": reasoning.signature or None,
+        }
+    )
+
+
+def _output(result: ToolResult, losses: Losses) -> Json:
+    openai.note_result_losses(result, losses)
+    parts: list[Part] = [*result.content]
+    _note_cache_marks(parts, losses)
+    texts = [part.text for part in parts if type(part) is Text]
+    output = "\n\n".join(texts) if len(texts) == len(parts) else _content(parts, "user")
+    return {"type": "function_call_output", "call_id": result.call_id, "output": output}
+
+
+def _content(parts: list[Part], role: str) -> list[Json]:
+    content = []
+    for part in parts:
+        if isinstance(part, Text):
+            kind = "output_text" if role == "assistant" else "input_text"
+            content.append({"type": kind, "text": part.text})
+        elif isinstance(part, Media):
+            content.append(_media(part))
+    return content
+
+
+def _media(media: Media) -> Json:
+    if media.kind == "image":
+        detail = media.detail or "auto"
+        return {"type": "input_image", "image_url": media.location, "detail": detail}
+    if media.url:
+        return {"type": "input_file", "file_url": media.url}
+    filename = media.filename or "document.pdf"
+    return {"type": "input_file", "filename": filename, "file_data": media.location}

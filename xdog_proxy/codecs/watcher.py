@@ -1,0 +1,98 @@
+"""Follows a native reply, parsing only the events that hold one of its protocol's markers."""
+
+import re
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from xdog_proxy.errors import XdogError
+from xdog_proxy.model.chunks import UsageChunk
+from xdog_proxy.model.profile import Destination
+from xdog_proxy.wire import sse
+from xdog_proxy.wire.json import Json, JsonError, Span, dumps, load_object, members, splice
+
+ERROR_MARKER = re.compile(rb'"error"')
+
+
+class Watcher(ABC):
+    markers: ClassVar[tuple[re.Pattern[bytes], ...]]
+
+    def __init__(self, to: Destination, client_model: str, choices: int = 1) -> None:
+        self.to = to
+        self.choices = choices
+        self.model_name = None if client_model == to.model.wire_id else dumps(client_model)
+        """The name to put back in the reply, as JSON."""
+        self.usage: UsageChunk | None = None
+        self.ended = False
+        """The stream has had a proper last event, which may be an error."""
+        self.failed = False
+        self.silenced = False
+        """Nothing may follow."""
+
+    def watch(self, run: bytes) -> bytes:
+        """`run` as the client should get it."""
+        if self.silenced:
+            return b""
+        spans = sse.frames_holding(run, self.markers)
+        if not spans:
+            return run
+        pieces: list[bytes] = []
+        kept = 0
+        for start, end in spans:
+            frame = run[start:end]
+            for payload in sse.payloads(frame):
+                frame = self.look(frame, payload)
+            pieces += (run[kept:start], frame)
+            kept = end
+            if self.silenced:
+                return b"".join(pieces)
+        return b"".join([*pieces, run[kept:]])
+
+    def whole(self, body: bytes) -> bytes:
+        """An unstreamed reply as the client should get it."""
+        try:
+            spans = members(body)
+        except JsonError:
+            return body
+        if span := spans.get("usage"):
+            self.count(load_object(body[span[0] : span[1]]))
+        if self.model_name and (span := spans.get("model")):
+            return splice(body, span, self.model_name)
+        return body
+
+    def renamed(self, frame: bytes, *keys: str) -> bytes:
+        """`frame` with the client's model name under `keys`."""
+        span = self.model_name and locate(frame, *keys)
+        return splice(frame, span, self.model_name) if span and self.model_name else frame
+
+    def fail(self) -> None:
+        self.ended = self.failed = self.silenced = True
+
+    @abstractmethod
+    def look(self, frame: bytes, payload: bytes) -> bytes:
+        """Take note of a marked event, and return it."""
+
+    @abstractmethod
+    def count(self, usage: Any) -> None: ...
+
+    @abstractmethod
+    def closing(self, error: XdogError) -> bytes:
+        """The last event for a stream that broke off before it `ended`."""
+
+
+def locate(frame: bytes, *keys: str) -> Span | None:
+    """Where in an event the value under `keys` is."""
+    data = sse.data_in_place(frame)
+    start, end = 0, len(data)
+    for key in keys:
+        try:
+            span = members(data[start:end]).get(key)
+        except JsonError:
+            return None
+        if span is None:
+            return None
+        start, end = start + span[0], start + span[1]
+    return start, end
+
+
+def parsed(payload: bytes) -> Json:
+    return load_object(payload) or {}

@@ -1,0 +1,1 @@
+"""The neutral model that every codec reads into and writes from. No I/O."""

@@ -1,0 +1,85 @@
+"""The pieces in which a reply arrives, whatever its protocol."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from xdog_proxy.wire.json import Json
+
+StopReason = Literal["stop", "length", "tool_use", "refusal", "stop_sequence"]
+
+
+class TextChunk(Struct):
+    text: str
+
+
+class TextBreak(Struct):
+    """Any further text is a new block."""
+
+
+class ThinkChunk(Struct):
+    text: str
+
+
+class ThinkSeal(Struct):
+    """Ends a stretch of thinking, with what the upstream needs to take it back later."""
+
+    signature: str = ""
+    details: Json = field(default_factory=dict)
+
+
+class ToolCallStart(Struct):
+    id: str
+    name: str
+    key: int | None = None
+    """Tells calls apart when their arguments are interleaved."""
+
+
+class ToolCallDelta(Struct):
+    args: str
+    key: int | None = None
+
+
+class Source(Struct, frozen=True):
+    url: str
+    title: str = ""
+
+
+class SearchChunk(Struct):
+    """The upstream ran a web search."""
+
+    query: str
+    sources: list[Source]
+
+
+class CitationChunk(Struct):
+    source: Source
+
+
+class UsageChunk(Struct, frozen=True):
+    """Totals so far. `input` includes cached tokens, and `output` includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+
+class StopChunk(Struct):
+    reason: StopReason
+    sequence: str | None = None
+
+
+Chunk = (
+    TextChunk
+    | TextBreak
+    | ThinkChunk
+    | ThinkSeal
+    | ToolCallStart
+    | ToolCallDelta
+    | SearchChunk
+    | CitationChunk
+    | UsageChunk
+    | StopChunk
+)

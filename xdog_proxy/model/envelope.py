@@ -1,0 +1,47 @@
+"""State that travels in the client's own history, so that the proxy need keep none.
+
+An envelope is `xdog-envelope-v1.` and then unpadded URL-safe base64 of a JSON array:
+`[issuer, text, signature, details]`. Clients store envelopes, so this format must always open.
+"""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+from xdog_proxy.model.request import Reasoning
+from xdog_proxy.wire.json import dumps, loads
+
+PREFIX = "xdog-envelope-"
+MARKER = PREFIX.encode()
+SUMMARY_ISSUER = "summary"
+"""The issuer of a compaction summary, which is plain text that any model may read."""
+
+_V1 = PREFIX + "v1."
+
+
+def encode_id(text: bytes) -> str:
+    return urlsafe_b64encode(text).rstrip(b"=").decode()
+
+
+def decode_id(text: str) -> bytes:
+    return urlsafe_b64decode(text + "==")
+
+
+def seal(reasoning: Reasoning) -> str:
+    fields = [reasoning.issuer, reasoning.text, reasoning.signature, reasoning.details]
+    return _V1 + encode_id(dumps(fields))
+
+
+def is_envelope(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(PREFIX)
+
+
+def unseal(value: object, path: str = "") -> Reasoning:
+    """What `value` holds. Anything but a sound envelope opens as reasoning with no issuer."""
+    if isinstance(value, str) and value.startswith(_V1):
+        try:
+            fields = loads(decode_id(value[len(_V1) :]))
+        except ValueError:
+            fields = None
+        match fields:
+            case [str(issuer), str(text), str(signature), dict(details)]:
+                return Reasoning(text, signature, details, issuer, path)
+    return Reasoning("", path=path)

@@ -1,0 +1,117 @@
+"""Fits a request to what its model and service accept, whatever their protocol."""
+
+from msgspec.structs import replace
+
+from xdog_proxy.model.history import arrange
+from xdog_proxy.model.losses import Losses
+from xdog_proxy.model.profile import Destination
+from xdog_proxy.model.request import NamedTool, Request, Text
+from xdog_proxy.model.schemas import as_object
+from xdog_proxy.model.tools import Toolbox
+from xdog_proxy.wire.json import count, dig
+from xdog_proxy.wire.protocols import MESSAGES
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+THINKING_BUDGETS = {
+    "minimal": 1024,
+    "low": 2048,
+    "medium": 8192,
+    "high": 24576,
+    "xhigh": 32768,
+    "max": 49152,
+}
+
+_HINTS = ("effort", "metadata", "service_tier", "user", "verbosity")
+
+
+def fit(original: Request, toolbox: Toolbox, to: Destination, losses: Losses) -> Request:
+    """A copy of the request for a writer, which may change it further."""
+    request = replace(original, turns=arrange(original.turns, toolbox, to, losses))
+    request.system = [text for text in request.system if text.text]
+    if request.turns and request.turns[0].role == "system":
+        request.system += [part for part in request.turns.pop(0).parts if isinstance(part, Text)]
+    _fit_tools(request, toolbox, to, losses)
+    _fit_controls(request, to, losses)
+    return request
+
+
+def drop(request: Request, losses: Losses, *controls: str) -> None:
+    """Leave out and report those of the controls that are set."""
+    for control in controls:
+        if getattr(request, control) is not None:
+            setattr(request, control, None)
+            losses.note(control)
+
+
+def _fit_tools(request: Request, toolbox: Toolbox, to: Destination, losses: Losses) -> None:
+    unsupported = to.profile.unsupported
+    request.tools = [
+        replace(
+            tool,
+            name=toolbox.wire_name(tool.name, tool.namespace),
+            schema=as_object(tool.schema, tool.path, losses),
+        )
+        for tool in request.tools
+    ]
+    if request.web_search and "web_search" in unsupported:
+        losses.lose(request.web_search.path, "this service has no web search")
+        request.web_search = None
+
+    choice = request.tool_choice
+    if isinstance(choice, NamedTool):
+        choice = NamedTool(toolbox.wire_name(choice.name, choice.namespace))
+        can_force = any(tool.name == choice.name for tool in request.tools)
+    else:
+        can_force = bool(request.web_search or (request.tools and choice != "search"))
+    if choice not in (None, "auto", "none"):
+        if not can_force:
+            losses.lose("tool_choice", "the request has no such tool")
+            choice = None
+        elif to.model.forced_tools is False or "tool_choice" in unsupported:
+            losses.lose("tool_choice", "this model cannot be made to call a tool")
+            choice = None
+    elif "tool_choice" in unsupported:
+        request.tools, choice = ([] if choice == "none" else request.tools), None
+    if not request.tools and not request.web_search:
+        choice = request.parallel_calls = None  # Services refuse these without tools.
+    request.tool_choice = choice
+    if "parallel_calls" in unsupported:
+        drop(request, losses, "parallel_calls")
+
+
+def _fit_controls(request: Request, to: Destination, losses: Losses) -> None:
+    model, profile = to.model, to.profile
+    drop(request, losses, *(hint for hint in _HINTS if hint in profile.unsupported))
+    if model.verbosity is False:
+        drop(request, losses, "verbosity")
+    if model.sampling is False:
+        drop(request, losses, "temperature", "top_p", "top_k")
+    if model.stop is False or "stop" in profile.unsupported:
+        request.stop = []  # Still enforced in the stream.
+    if request.max_tokens and request.max_tokens > (model.max_output_tokens or request.max_tokens):
+        request.max_tokens = model.max_output_tokens
+        losses.note("max_tokens")
+
+
+def fit_effort(request: Request, to: Destination, losses: Losses) -> str | None:
+    """The level nearest to the one asked for that the model takes; None to leave it unsaid."""
+    wanted = request.effort
+    levels = to.profile.efforts if to.model.efforts is None else to.model.efforts
+    if dig(request.thinking, "type") == "disabled":
+        if wanted is not None:
+            losses.note("effort")
+        if levels is None:
+            losses.note("thinking")  # Many servers refuse an effort of `none`.
+            return None
+        wanted = "none"
+    elif to.protocol != MESSAGES and (budget := count(request.thinking, "budget_tokens")):
+        losses.note("thinking.budget_tokens")
+        wanted = wanted or ("low" if budget < 4096 else "medium" if budget < 16384 else "high")
+    if wanted is None or levels is None or wanted in levels:
+        return wanted
+    known = [level for level in levels if level in EFFORTS and level != "none"]
+    if wanted != "none" or known:
+        losses.note("effort")
+    if not known or wanted not in EFFORTS:
+        return None
+    return min(known, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(wanted)))

@@ -1,0 +1,118 @@
+"""Puts a history into the one order that every upstream accepts.
+
+Afterwards neighbouring turns have different roles, and an assistant turn that calls tools is
+followed at once by a user turn that begins with one result per call, in the order of the calls.
+Ids and names are those that go upstream.
+"""
+
+from xdog_proxy.model.losses import Losses
+from xdog_proxy.model.profile import Destination
+from xdog_proxy.model.request import Media, Part, Reasoning, Role, Text, ToolCall, ToolResult, Turn
+from xdog_proxy.model.tools import Toolbox, digest, legal
+from xdog_proxy.wire.protocols import CHAT
+
+
+def arrange(turns: list[Turn], toolbox: Toolbox, to: Destination, losses: Losses) -> list[Turn]:
+    history = _History(toolbox, to, losses)
+    for turn in turns:
+        for part in turn.parts:
+            history.add(turn.role, part)
+    history.end_round()
+    return history.turns
+
+
+class _History:
+    def __init__(self, toolbox: Toolbox, to: Destination, losses: Losses) -> None:
+        self.turns: list[Turn] = []
+        self._toolbox = toolbox
+        self._to = to
+        self._issuer = to.issuer
+        self._losses = losses
+        self._max_id = 40 if to.protocol == CHAT else 64
+        self._wire_ids: set[str] = set()
+        # A round is one assistant turn's calls, their results, and whatever came between them.
+        self._calls: list[ToolCall] = []
+        self._unanswered: dict[str, list[str]] = {}
+        self._results: dict[str, ToolResult] = {}
+        self._between: list[tuple[Role, Part]] = []
+
+    def add(self, role: Role, part: Part) -> None:
+        if type(part) is ToolResult:
+            self._add_result(part)
+            return
+        if type(part) is Text:
+            if not part.text:
+                return
+        elif type(part) is Media:
+            part = self._viewable(part)
+        elif type(part) is Reasoning and part.issuer != self._issuer:
+            self._losses.note(part.path)
+            return
+        if self._calls:
+            if role != "assistant":
+                self._between.append((role, part))
+                return
+            if self._results or self._between:
+                self.end_round()
+        self._append(role, self._open_call(part) if type(part) is ToolCall else part)
+
+    def end_round(self) -> None:
+        for call in self._calls:
+            result = self._results.get(call.id)
+            if result is None:
+                self._losses.lose(call.path, "no result follows this tool call")
+                result = ToolResult(call.id, [Text("(The tool gave no result.)")], call.path)
+            self._append("user", result)
+        for role, part in self._between:
+            self._append(role, part)
+        self._calls, self._unanswered, self._results, self._between = [], {}, {}, []
+
+    def _append(self, role: Role, part: Part) -> None:
+        turns = self.turns
+        if turns and turns[-1].role == role:
+            turns[-1].parts.append(part)
+        else:
+            turns.append(Turn(role, [part]))
+
+    def _open_call(self, call: ToolCall) -> ToolCall:
+        wire_id = self._wire_id(call.id)
+        if wire_id in self._wire_ids:
+            wire_id = self._wire_id(f"{call.id}#{len(self._wire_ids)}")
+        self._wire_ids.add(wire_id)
+        self._unanswered.setdefault(call.id, []).append(wire_id)
+        name = self._toolbox.wire_name(call.name, call.namespace)
+        call = ToolCall(wire_id, name, call.arguments, call.path, None, call.cache)
+        self._calls.append(call)
+        return call
+
+    def _wire_id(self, call_id: str) -> str:
+        length = self._to.profile.call_id_length
+        if length is None:
+            return legal(call_id, self._max_id)
+        fits = len(call_id) == length and call_id.isascii() and call_id.isalnum()
+        return call_id if fits else digest(call_id, length)
+
+    def _add_result(self, result: ToolResult) -> None:
+        waiting = self._unanswered.get(result.call_id)
+        if not waiting:
+            self._losses.lose(result.path, "no tool call just before it has this id")
+            for part in [Text(f"Result of tool call {result.call_id}:"), *result.content]:
+                self.add("user", part)
+            return
+        wire_id = waiting.pop(0)
+        content = [self._viewable(p) if type(p) is Media else p for p in result.content]
+        self._results[wire_id] = ToolResult(
+            wire_id, content, result.path, result.is_error, result.cache
+        )
+
+    def _viewable(self, media: Media) -> Media | Text:
+        unsupported = self._to.profile.unsupported
+        if media.kind == "document":
+            by_url_on_chat = media.url and self._to.protocol == CHAT
+            refused = "documents" in unsupported or by_url_on_chat
+        else:
+            refused = self._to.model.vision is False or (media.url and "image_urls" in unsupported)
+        if not refused:
+            return media
+        self._losses.lose(media.path, f"this model cannot be sent this {media.kind}")
+        return Text(f"[{media.kind} left out: this model cannot read it]")

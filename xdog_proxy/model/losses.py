@@ -1,0 +1,41 @@
+"""The record of what a translation could not carry.
+
+The line that drops a field records it here. The route then decides whether to report or refuse.
+"""
+
+from collections.abc import Mapping
+
+from xdog_proxy.errors import RequestError
+from xdog_proxy.wire.json import Json
+
+
+class Losses:
+    def __init__(self) -> None:
+        self.paths: dict[str, None] = {}
+        self.controls: Mapping[str, str] = {}
+        """The client's name for each `Request` control; empty for one that we derived."""
+        self._first_unhonoured: RequestError | None = None
+
+    def note(self, field: str) -> None:
+        """A hint was dropped, or a value fitted to the model. Reported, never refused."""
+        if path := self.controls.get(field, field):
+            self.paths[path] = None
+
+    def lose(self, field: str, why: str = "this model's protocol has no equivalent") -> None:
+        """Something that changes the answer was dropped. Strict routes refuse the request."""
+        self.note(field)
+        if self._first_unhonoured is None:
+            path = self.controls.get(field, field)[:200]
+            self._first_unhonoured = RequestError(
+                f"`{path}` cannot be honoured: {why}.", code="unsupported_parameter", param=path
+            )
+
+    def lose_unknown(self, fields: Json, known: frozenset[str], path: str = "") -> None:
+        if not known.issuperset(fields):
+            for name, value in fields.items():
+                if name not in known and value is not None:
+                    self.lose(f"{path}.{name}" if path else name)
+
+    def refuse_if_any(self) -> None:
+        if self._first_unhonoured is not None:
+            raise self._first_unhonoured

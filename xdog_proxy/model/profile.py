@@ -1,0 +1,113 @@
+"""What differs between services and between models, as data. Codecs never learn a name."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct, field
+
+from xdog_proxy.wire.protocols import Protocol
+
+Feature = Literal[
+    "documents",
+    "effort",
+    "image_urls",
+    "metadata",
+    "parallel_calls",
+    "service_tier",
+    "stop",
+    "tool_choice",
+    "user",
+    "verbosity",
+    "web_search",
+]
+ThinkingMode = Literal["budget", "adaptive"]
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    """A service's habits. The defaults suit a plain compatible server."""
+
+    key_header: bytes | None = None
+    """Where the key goes. None sends a bearer token, and on Messages `x-api-key` as well."""
+    paths: Mapping[str, str] = field(default_factory=dict)
+    """Operations that are not at their usual place under the base URL."""
+    counts_tokens: bool = True
+    """Whether its Messages come with `count_tokens`."""
+    unsupported: frozenset[Feature] = frozenset()
+    """What to leave out of translated requests, and report."""
+    efforts: tuple[str, ...] | None = None
+    """The effort levels that the service takes for any model."""
+    max_embedding_inputs: int = 2048
+
+    limit_field: str = "max_tokens"
+    """Chat's name for the output limit."""
+    asks_for_usage: bool = True
+    """Whether to send `stream_options`; a service that refuses it sends usage unasked."""
+    mid_system_role: str = "user"
+    """The Chat role for system text in mid-conversation; many chat templates refuse `system`."""
+    call_id_length: int | None = None
+    """Chat call ids must be exactly this many letters and digits."""
+    requires_reasoning: bool = False
+    """Every assistant message must carry `reasoning_content`, even if empty."""
+    output_excludes_reasoning: bool = False
+    cache_field: str | None = None
+    """The Chat message field that takes a cache marker."""
+    unsigned_call_extra: Mapping[str, object] | None = None
+    """What a call needs as `extra_content` if this service did not sign it."""
+    thinking_switch: bool = False
+    """Chat reasoning is turned off by `thinking`, not by an effort of `none`."""
+
+    # Repairs: the only edits made to native traffic.
+    rewords_overflow: bool = False
+    """Clients do not recognise its context-overflow errors."""
+    reshapes_errors: bool = False
+    """Its error bodies are often plain text, or in the wrong shape."""
+    rotates_ids: bool = False
+    """Its Responses ids change from one event to the next."""
+    restores_messages_model: bool = False
+    """It spells model names its own way, so Messages replies get the client's name back too."""
+    learns_refusals: bool = False
+    """A beta or field that it refuses by name is dropped, and the request sent again."""
+    describes_turns: bool = False
+    """It wants headers that say who began the turn, and whether it holds an image."""
+    bare_embeddings: bool = False
+    """Embeddings take only a list, and come back without `object` or `model`."""
+
+
+class Model(Struct, frozen=True, kw_only=True):
+    """A catalog entry. None means unknown, and an unknown control passes through."""
+
+    id: str
+    wire_id: str
+    name: str | None = None
+    protocols: tuple[Protocol, ...] = ()
+    """In order of preference; empty for a model that only embeds."""
+    created: int | None = None
+    context_window: int | None = None
+    """The most tokens that a prompt may hold."""
+    max_output_tokens: int | None = None
+    max_embedding_inputs: int | None = None
+    efforts: tuple[str, ...] | None = None
+    thinking: tuple[ThinkingMode, ...] | None = None
+    sampling: bool | None = None
+    vision: bool | None = None
+    forced_tools: bool | None = None
+    prefill: bool | None = None
+    stop: bool | None = None
+    verbosity: bool | None = None
+    chat_reasons_with_tools: bool | None = None
+    unavailable: str | None = None
+    """Why the account cannot use it yet."""
+
+
+class Destination(Struct, frozen=True):
+    """One model of one service, spoken to in one protocol."""
+
+    protocol: Protocol
+    provider: str
+    model: Model
+    profile: Profile
+
+    @property
+    def issuer(self) -> str:
+        """Names who may be sent the opaque reasoning that comes from here. Stored in envelopes."""
+        return f"{self.protocol} {self.provider}"

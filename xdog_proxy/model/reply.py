@@ -1,0 +1,57 @@
+"""A reply as whole, ordered blocks."""
+
+import os
+from typing import Literal
+
+from msgspec import Struct, field
+
+from xdog_proxy.model.chunks import Source, StopReason, UsageChunk
+from xdog_proxy.model.request import Reasoning, Tool
+
+
+def new_id(prefix: str) -> str:
+    return prefix + os.urandom(12).hex()
+
+
+class Block(Struct):
+    kind: Literal["text", "reasoning", "call", "search"]
+    pieces: list[str] = field(default_factory=list)
+    """Text, thinking, a call's JSON arguments or a search's query; joined when read."""
+    id: str = ""
+    tool: Tool | None = None
+    reasoning: Reasoning | None = None
+    """Set when a reasoning block closes."""
+    sources: list[Source] = field(default_factory=list)
+    ended: bool = False
+    """Nothing more can join this block."""
+    cut: bool = False
+    """The model was stopped in the middle of this call's arguments."""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def called(self) -> Tool:
+        assert self.tool is not None
+        return self.tool
+
+
+class Reply(Struct):
+    blocks: list[Block] = field(default_factory=list)
+    stop: StopReason = "stop"
+    stop_sequence: str | None = None
+    usage: UsageChunk | None = None
+
+
+class Sink:
+    """Hears of each block in turn: `open`, any number of `delta`, `close`. Blocks never overlap."""
+
+    def open(self, block: Block) -> None:
+        pass
+
+    def delta(self, block: Block, text: str) -> None:
+        pass
+
+    def close(self, block: Block) -> None:
+        pass

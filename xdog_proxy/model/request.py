@@ -1,0 +1,141 @@
+"""A generation request that belongs to no protocol.
+
+A `path` is where the client wrote the thing, so that its loss can be named in the client's terms.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from xdog_proxy.wire.json import Json
+
+
+class CacheMark(Struct):
+    """The client asked for the prompt up to here to be cached."""
+
+    control: Json
+    path: str
+
+
+class Text(Struct):
+    text: str
+    cache: CacheMark | None = None
+
+
+class Media(Struct):
+    """An image or a document, given as base64 `data` or by `url`."""
+
+    kind: Literal["image", "document"]
+    path: str
+    media_type: str = ""
+    data: str = ""
+    url: str = ""
+    filename: str | None = None
+    detail: str | None = None
+    cache: CacheMark | None = None
+
+    @property
+    def location(self) -> str:
+        return self.url or f"data:{self.media_type};base64,{self.data}"
+
+
+class Reasoning(Struct):
+    """A model's thinking. `signature` and `details` mean something only to its `issuer`."""
+
+    text: str
+    signature: str = ""
+    details: Json = field(default_factory=dict)
+    issuer: str | None = None
+    path: str = ""
+
+
+class ToolCall(Struct):
+    id: str
+    name: str
+    arguments: str | Json
+    """JSON text or the parsed object: whichever the client sent."""
+    path: str
+    namespace: str | None = None
+    cache: CacheMark | None = None
+
+
+class ToolResult(Struct):
+    call_id: str
+    content: list[Text | Media]
+    path: str
+    is_error: bool = False
+    cache: CacheMark | None = None
+
+
+Part = Text | Media | Reasoning | ToolCall | ToolResult
+Role = Literal["system", "user", "assistant"]
+
+
+class Turn(Struct):
+    role: Role
+    parts: list[Part]
+
+
+class Tool(Struct):
+    """A tool that the client runs. Upstream, every kind is a function."""
+
+    name: str
+    description: str | None
+    schema: Json
+    path: str
+    namespace: str | None = None
+    kind: Literal["function", "custom", "search"] = "function"
+    strict: bool = False
+    cache: CacheMark | None = None
+
+
+class WebSearch(Struct):
+    """Search that the upstream runs."""
+
+    path: str = "tools"
+    max_uses: int | None = None
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
+    user_location: Json | None = None
+
+
+class NamedTool(Struct, frozen=True):
+    name: str
+    namespace: str | None = None
+
+
+class OutputFormat(Struct):
+    schema: Json | None
+    """None asks for any JSON object."""
+    name: str = "output"
+    description: str | None = None
+    strict: bool = False
+
+
+class Request(Struct, kw_only=True):
+    turns: list[Turn] = field(default_factory=list)
+    system: list[Text] = field(default_factory=list)
+    tools: list[Tool] = field(default_factory=list)
+    web_search: WebSearch | None = None
+    tool_choice: Literal["auto", "none", "required", "search"] | NamedTool | None = None
+    parallel_calls: bool | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    stop: list[str] = field(default_factory=list)
+    effort: str | None = None
+    thinking: Json | None = None
+    """Anthropic's thinking settings. Other protocols get the nearest effort."""
+    summary: str | None = None
+    """How much readable reasoning to ask for."""
+    hide_reasoning: bool = False
+    output_format: OutputFormat | None = None
+    verbosity: str | None = None
+    user: str | None = None
+    metadata: Json | None = None
+    service_tier: str | None = None
+    cache_key: str | None = None
+    add_cache_marks: bool = False
+    compaction: bool = False
+    """The answer is a summary that will stand in for this history."""

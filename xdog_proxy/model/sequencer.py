@@ -1,0 +1,155 @@
+"""Turns chunks into whole, ordered blocks.
+
+One block at a time is live, and its pieces go straight to the sink. Later blocks wait until it can
+be closed: text and thinking as soon as anything follows them, a tool call once its arguments are
+whole, since upstreams may interleave calls.
+"""
+
+from collections.abc import Iterable
+
+from xdog_proxy.errors import ProtocolError
+from xdog_proxy.model.chunks import (
+    Chunk,
+    CitationChunk,
+    SearchChunk,
+    StopChunk,
+    TextBreak,
+    TextChunk,
+    ThinkChunk,
+    ThinkSeal,
+    ToolCallDelta,
+    ToolCallStart,
+    UsageChunk,
+)
+from xdog_proxy.model.reply import Block, Reply, Sink, new_id
+from xdog_proxy.model.request import Reasoning
+from xdog_proxy.model.tools import Toolbox
+from xdog_proxy.wire.json import load_object
+
+
+class Sequencer:
+    def __init__(self, sink: Sink, toolbox: Toolbox, issuer: str | None) -> None:
+        self.reply = Reply()
+        self._sink = sink
+        self._toolbox = toolbox
+        self._issuer = issuer
+        self._calls: dict[int | None, Block] = {}
+        self._last = Block("text", ended=True)
+        self._live: Block | None = None
+        self._opened = 0
+        self._search_without_sources: Block | None = None
+
+    def push(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in chunks:
+            if type(chunk) is TextChunk or type(chunk) is ThinkChunk:
+                if not (text := chunk.text):
+                    continue
+                block = self._last
+                kind = "text" if type(chunk) is TextChunk else "reasoning"
+                if block.ended or block.kind != kind:
+                    block = self._add(Block("text" if kind == "text" else "reasoning"))
+            elif type(chunk) is ToolCallDelta:
+                block, text = self._call(chunk), chunk.args
+                if not text or ((block.ended or not block.pieces) and text.isspace()):
+                    continue
+            else:
+                self._mark(chunk)
+                continue
+            block.pieces.append(text)
+            if block is self._live:
+                self._sink.delta(block, text)
+
+    def finish(self) -> Reply:
+        """Close every block. Call it only if the upstream really finished."""
+        reply = self.reply
+        interrupted = reply.stop in ("length", "refusal")
+        calls = [block for block in reply.blocks if block.kind == "call"]
+        for call in calls:
+            if call.ended:
+                continue
+            if not call.pieces and not (interrupted and call is calls[-1]):
+                call.pieces.append("{}")
+                if call is self._live:
+                    self._sink.delta(call, "{}")
+            call.cut = interrupted and load_object(call.text) is None
+        if not interrupted and (calls or reply.stop == "tool_use"):
+            reply.stop, reply.stop_sequence = ("tool_use" if calls else "stop"), None
+        self._advance(finishing=True)
+        return reply
+
+    def _call(self, delta: ToolCallDelta) -> Block:
+        block = self._calls.get(delta.key)
+        if block is None:
+            raise ProtocolError("The upstream sent arguments for a tool call that it never began.")
+        if block.ended and delta.args.strip():
+            raise ProtocolError("The upstream sent more arguments for a finished tool call.")
+        return block
+
+    def _mark(self, chunk: Chunk) -> None:
+        last = self._last
+        match chunk:
+            case ToolCallStart(call_id, name, key):
+                tool = self._toolbox.called(name)
+                block = Block("call", id=self._toolbox.unused_id(call_id), tool=tool)
+                self._calls[key] = self._calls[None] = self._add(block)
+            case ThinkSeal(signature, details):
+                if last.kind != "reasoning" or last.ended:
+                    last = self._add(Block("reasoning"))
+                last.reasoning = Reasoning(last.text, signature, details, self._issuer)
+                last.ended = True
+                self._advance()
+            case TextBreak():
+                last.ended = last.ended or last.kind == "text"
+            case SearchChunk(query, sources):
+                block = Block("search", [query], new_id("srvtoolu_"), sources=list(sources))
+                # Some upstreams name their sources only in the citations that follow.
+                self._search_without_sources = None if sources else block
+                block.ended = bool(sources)
+                self._add(block)
+            case CitationChunk(source):
+                for cited in (last if last.kind == "text" else None, self._search_without_sources):
+                    if cited is not None and source not in cited.sources:
+                        cited.sources.append(source)
+            case UsageChunk():
+                self.reply.usage = chunk
+            case StopChunk(reason, sequence):
+                self.reply.stop, self.reply.stop_sequence = reason, sequence
+            case _:
+                raise TypeError(f"a provider must yield chunks, not {type(chunk).__name__}")
+
+    def _add(self, block: Block) -> Block:
+        self.reply.blocks.append(block)
+        self._last = block
+        self._advance()
+        return block
+
+    def _advance(self, finishing: bool = False) -> None:
+        blocks = self.reply.blocks
+        while True:
+            if (live := self._live) is not None:
+                if not (finishing or self._can_close(live)):
+                    return
+                if live.kind == "reasoning" and live.reasoning is None:
+                    live.reasoning = Reasoning(live.text, issuer=self._issuer)
+                live.ended = True
+                self._live = None
+                self._sink.close(live)
+            if self._opened == len(blocks):
+                return
+            self._live = live = blocks[self._opened]
+            self._opened += 1
+            self._sink.open(live)
+            if live.pieces:
+                self._sink.delta(live, live.text)
+
+    def _can_close(self, block: Block) -> bool:
+        if block.ended:
+            return True
+        if block is self._last:
+            return False
+        if block.kind == "search":
+            return block is not self._search_without_sources
+        if block.kind == "call":
+            ends_well = bool(block.pieces) and block.pieces[-1].rstrip().endswith("}")
+            return ends_well and load_object(block.text) is not None
+        return True

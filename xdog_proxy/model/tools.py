@@ -1,0 +1,93 @@
+"""Tool names and call ids in forms that every upstream takes, and back again.
+
+Each form depends only on the client's own value, so it is the same on every turn.
+"""
+
+import re
+from hashlib import sha256
+
+from xdog_proxy.model.reply import new_id
+from xdog_proxy.model.request import Request, Tool, ToolCall
+from xdog_proxy.wire.json import Json, dumps, load_object
+
+_ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
+_MAX_NAME = 64
+
+CUSTOM_SCHEMA: Json = {
+    "type": "object",
+    "properties": {"input": {"type": "string", "description": "The tool's raw text input."}},
+    "required": ["input"],
+    "additionalProperties": False,
+}
+
+
+def digest(text: str, length: int) -> str:
+    return sha256(text.encode(errors="surrogatepass")).hexdigest()[:length]
+
+
+def legal(text: str, max_length: int) -> str:
+    if 0 < len(text) <= max_length and not _ILLEGAL.search(text):
+        return text
+    return f"{_ILLEGAL.sub('_', text[: max_length - 11])}_{digest(text, 10)}"
+
+
+def custom_tool(name: str, description: str | None, grammar: Json | None, path: str) -> Tool:
+    """A free-form tool as a function of one string. Its grammar can only guide the model."""
+    if grammar:
+        rule = f"`input` must follow this {grammar['syntax']} grammar:\n{grammar['definition']}"
+        description = f"{description}\n\n{rule}" if description else rule
+    return Tool(name, description, CUSTOM_SCHEMA, path, kind="custom")
+
+
+def custom_input(arguments: str) -> str:
+    """The raw text in a free-form tool's arguments. Without our wrapper, they are that text."""
+    wrapper = load_object(arguments) or {}
+    text = next(iter(wrapper.values())) if len(wrapper) == 1 else wrapper.get("input")
+    return text if isinstance(text, str) else arguments
+
+
+def arguments_text(call: ToolCall) -> str:
+    if isinstance(call.arguments, str):
+        return call.arguments if call.arguments.strip() else "{}"
+    return dumps(call.arguments).decode()
+
+
+class Toolbox:
+    """The tools and call ids of one conversation."""
+
+    def __init__(self, request: Request) -> None:
+        self._names: dict[tuple[str | None, str], str] = {}
+        self._tools: dict[str, Tool] = {}
+        self._turns = request.turns
+        self._used_ids: set[str] | None = None
+        # Plain tools go first, so that in a clash they keep their names.
+        for tool in sorted(request.tools, key=lambda tool: tool.namespace is not None):
+            self._tools[self.wire_name(tool.name, tool.namespace)] = tool
+
+    def wire_name(self, name: str, namespace: str | None) -> str:
+        wire = self._names.get((namespace, name))
+        if wire is None:
+            wire = legal(name if namespace is None else f"{namespace}__{name}", _MAX_NAME)
+            if wire in self._tools:
+                wire = legal(f"{namespace}/{name}", _MAX_NAME)
+            self._names[namespace, name] = wire
+        return wire
+
+    def called(self, wire_name: str) -> Tool:
+        """The tool that the model means. An invented name goes on for the client to refuse."""
+        if tool := self._tools.get(wire_name):
+            return tool
+        # Prompts mention tools without their namespace, and models copy that.
+        alike = [tool for tool in self._tools.values() if tool.name == wire_name]
+        return alike[0] if len(alike) == 1 else Tool(wire_name, None, {}, "")
+
+    def unused_id(self, upstream_id: str) -> str:
+        """An id for the client that nothing in this conversation has had."""
+        if self._used_ids is None:
+            parts = (part for turn in self._turns for part in turn.parts)
+            self._used_ids = {part.id for part in parts if type(part) is ToolCall}
+        call_id = legal(upstream_id, _MAX_NAME)
+        if not upstream_id or call_id in self._used_ids:
+            call_id = new_id("call_")
+        self._used_ids.add(call_id)
+        return call_id
