@@ -1,0 +1,44 @@
+"""One operation on one model, ready to send."""
+
+from msgspec import Struct, field
+
+from xdog_proxy.codecs.base import TurnFacts
+from xdog_proxy.codecs.registry import CODECS
+from xdog_proxy.errors import RequestError
+from xdog_proxy.model.fit import fit
+from xdog_proxy.model.losses import Losses
+from xdog_proxy.model.profile import Destination
+from xdog_proxy.model.request import Request
+from xdog_proxy.model.tools import Toolbox
+from xdog_proxy.wire.json import Json, dumps
+from xdog_proxy.wire.protocols import GENERATE
+
+
+class Call(Struct):
+    to: Destination
+    path: str
+    body: bytes
+    losses: Losses
+    headers: dict[bytes, bytes] = field(default_factory=dict)
+    turn: TurnFacts | None = None
+    translated: bool = False
+
+
+def generation(
+    request: Request,
+    toolbox: Toolbox,
+    to: Destination,
+    losses: Losses,
+    extra_body: Json | None = None,
+) -> Call:
+    """A neutral request, written in the destination's protocol."""
+    codec = CODECS[to.protocol]
+    document = codec.write_request(fit(request, toolbox, to, losses), to, losses)
+    call = Call(to, GENERATE[to.protocol], b"", losses, translated=True)
+    if to.profile.describes_turns:
+        call.turn = codec.turn_facts(document)
+    try:
+        call.body = dumps(document | extra_body if extra_body else document)
+    except TypeError as error:
+        raise RequestError(f"The request cannot be written as JSON: {error}.") from None
+    return call

@@ -1,0 +1,227 @@
+"""One request to an upstream, and its reply as a status, headers, and a body or runs of events."""
+
+import functools
+import os
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import cast
+
+import httpcore
+import httpx
+from msgspec import Struct
+
+from xdog_proxy import errors
+from xdog_proxy.upstream.pool import Body, shared_pool
+from xdog_proxy.wire import compression
+from xdog_proxy.wire.errors import read_error
+from xdog_proxy.wire.headers import Headers, for_client
+from xdog_proxy.wire.sse import Framer
+
+_FAILURES = (
+    OSError,
+    httpcore.NetworkError,
+    httpcore.ProtocolError,
+    httpcore.ProxyError,
+    httpcore.TimeoutException,
+    compression.CorruptError,
+)
+_WIND_DOWN_SECONDS = 1
+
+
+class UpstreamLimits(Struct, frozen=True):
+    connect_seconds: float = 10
+    silence_seconds: float = 600
+    event_bytes: int = 32 * 2**20
+    reply_bytes: int = 256 * 2**20
+
+
+class _Abandoned(Exception):
+    pass
+
+
+class Exchange:
+    """Use it in a `with` block: leaving ends the upstream request, if that is still running."""
+
+    def __init__(self, response: httpx.Response, host: str, limits: UpstreamLimits) -> None:
+        self.status = response.status_code
+        received = [(name.lower(), value) for name, value in response.headers.raw]
+        self.headers: Headers = for_client(received)
+        """Only those that may be passed on."""
+        named = dict(received)
+        self._content_type = named.get(b"content-type", b"").lower()
+        self._encoding = named.get(b"content-encoding", b"identity").lower()
+        self._body = cast(Body, response.stream)
+        self._host = host
+        self._limits = limits
+        self._abandoned = False
+
+    def __enter__(self) -> "Exchange":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._body.abort()
+
+    def is_stream(self, asked_for: bool) -> bool:
+        kind = self._content_type
+        return kind.startswith(b"text/event-stream") or (asked_for and b"json" not in kind)
+
+    def wind_down(self) -> None:
+        """The last event has come. Wait only briefly for the end that frees the connection."""
+        self._body.socket.give_up_after(_WIND_DOWN_SECONDS)
+
+    def abandon(self) -> None:
+        """Make `pump` return rather than read any more."""
+        self._abandoned = True
+
+    async def read(self) -> bytes:
+        pieces = []
+        room = self._limits.reply_bytes
+        try:
+            async for piece in self._pieces():
+                pieces.append(piece)
+                if (room := room - len(piece)) < 0:
+                    raise errors.ProtocolError(
+                        f"The reply from {self._host} is over {self._limits.reply_bytes} bytes. "
+                        "Raise limits.reply_bytes if that is expected."
+                    )
+        except _FAILURES as failure:
+            raise _explained(failure, self._host, self._limits) from failure
+        await self._body.aclose()
+        return b"".join(pieces)
+
+    async def error(self) -> errors.StatusError:
+        """Read a reply whose status is not a success."""
+        headers = {name.decode(): value.decode("latin-1") for name, value in self.headers}
+        try:
+            body = await self.read()
+        except errors.ProviderError:
+            body = b""  # The status still says more than the broken body could.
+        return read_error(self.status, body, headers)
+
+    async def runs(self) -> AsyncIterator[bytes]:
+        """Whole events, for a reader that sets its own pace."""
+        framer = Framer(self._limits.event_bytes)
+        try:
+            async for piece in self._pieces():
+                if run := framer.feed(piece):
+                    yield run
+        except _FAILURES as failure:
+            raise _explained(failure, self._host, self._limits) from failure
+        await self._body.aclose()
+        yield framer.finish()
+
+    async def pump(
+        self, consume: Callable[[bytes], None], flush: Callable[[], Awaitable[None] | None]
+    ) -> None:
+        """Give `consume` all the whole events of each socket read at once, then `flush`.
+
+        The upstream is not read while the result of `flush` is pending. The last events are not
+        flushed, so that the caller can send them with its own ending.
+        """
+        framer = Framer(self._limits.event_bytes)
+        pieces: list[bytes] = []
+
+        def deliver() -> None:
+            data = b"".join(pieces)
+            pieces.clear()
+            if run := framer.feed(data):
+                consume(run)
+
+        def before_read() -> Awaitable[None] | None:
+            deliver()
+            if self._abandoned:
+                raise _Abandoned
+            return flush()
+
+        self._body.socket.before_read = before_read
+        try:
+            async for piece in self._pieces():
+                pieces.append(piece)
+                # One compressed read can hold any amount.
+                if self._encoding != b"identity" and (held := before_read()):
+                    await held
+        except _Abandoned:
+            return
+        except _FAILURES as failure:
+            deliver()
+            raise _explained(failure, self._host, self._limits) from failure
+        finally:
+            self._body.socket.before_read = None
+        await self._body.aclose()
+        deliver()
+        if run := framer.finish():
+            consume(run)
+
+    def _pieces(self) -> AsyncIterator[bytes]:
+        return aiter(self._body) if self._encoding == b"identity" else self._inflated()
+
+    async def _inflated(self) -> AsyncIterator[bytes]:
+        if self._encoding not in compression.ENCODINGS:
+            raise compression.CorruptError(f"unknown encoding {self._encoding.decode('latin-1')}")
+        inflater = compression.Inflater(self._encoding)
+        async for data in self._body:
+            for piece in inflater.feed(data):
+                yield piece
+        inflater.finish()
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(url: str) -> tuple[httpx.URL, str]:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise errors.ConfigError("A base URL must look like https://host/v1.")
+    return parsed, parsed.netloc.decode()
+
+
+async def open_exchange(
+    url: str,
+    headers: dict[bytes, bytes],
+    body: bytes | None,
+    limits: UpstreamLimits,
+    ca_file: str | None,
+) -> Exchange:
+    """POST `body`, or GET without one, and wait for the status."""
+    target, host = _parsed(url)
+    sent = {b"host": host.encode(), b"accept-encoding": b"identity", **headers}
+    if body is not None:
+        sent |= {b"content-type": b"application/json", b"content-length": b"%d" % len(body)}
+    request = httpx.Request(
+        "GET" if body is None else "POST",
+        target,
+        headers=list(sent.items()),
+        stream=httpx.ByteStream(body or b""),
+        extensions={"timeout": {"connect": limits.connect_seconds, "read": limits.silence_seconds}},
+    )
+    pool = await shared_pool(ca_file)
+    try:
+        return Exchange(await pool.handle_async_request(request), host, limits)
+    except httpcore.LocalProtocolError:  # Its text would quote the value, which may be a key.
+        raise errors.ConfigError("A key or header holds a character that HTTP forbids.") from None
+    except _FAILURES as failure:
+        raise _explained(failure, host, limits) from failure
+
+
+def _explained(failure: Exception, host: str, limits: UpstreamLimits) -> errors.ProviderError:
+    match failure:
+        case TimeoutError():
+            return errors.TimeoutError(f"{host} sent nothing for {limits.silence_seconds:g} s.")
+        case compression.CorruptError():
+            return errors.ProtocolError(f"The reply from {host} cannot be decoded: {failure}.")
+        case ssl.SSLCertVerificationError():
+            cause = (
+                f"its certificate is not trusted ({failure.verify_message}). "
+                "If it uses a private authority, set the provider's ca_file"
+            )
+        case ConnectionRefusedError():
+            cause = "connection refused. Is the server running, and is the base URL right"
+            return errors.ConnectionError(f"Cannot reach {host}: {cause}?")
+        case OSError(errno=int(number)) if number > 0 and not isinstance(failure, ssl.SSLError):
+            cause = os.strerror(number)
+        case httpcore.RemoteProtocolError() if "illegal" in str(failure):
+            cause = "its reply is not HTTP"  # h11 would quote the bytes, which may be a reply's.
+        case _:
+            cause = str(failure).rstrip(".") or type(failure).__name__
+    return errors.ConnectionError(f"The connection to {host} failed: {cause}.")
