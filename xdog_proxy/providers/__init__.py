@@ -1,0 +1,1 @@
+"""Which services and models exist, and how a name finds one."""

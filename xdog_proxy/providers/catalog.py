@@ -1,0 +1,70 @@
+"""One provider's list of models: fetched in the background, cached on disk, and refreshed."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import msgspec
+
+from xdog_proxy.errors import XdogError
+from xdog_proxy.model.profile import Model
+from xdog_proxy.providers.files import write_privately
+
+_FRESH_SECONDS = 600
+_RETRY_SECONDS = 30
+_FETCH_SECONDS = 30
+
+
+class Catalog:
+    def __init__(
+        self,
+        fetch: Callable[[], Awaitable[list[Model]]],
+        cache: Path,
+        on_change: Callable[[list[Model]], None],
+    ) -> None:
+        self.listed = False
+        """False while the provider has not been able to list its models."""
+        self.failure: XdogError | None = None
+        """Why the last fetch failed, if it did."""
+        self._fetch = fetch
+        self._cache = cache
+        self._on_change = on_change
+        self._task: asyncio.Task[None] | None = None
+        self._started_at = 0.0
+        with contextlib.suppress(OSError, msgspec.MsgspecError, ValueError):  # It is only a cache.
+            self._adopt(msgspec.json.decode(cache.read_bytes(), type=list[Model]))
+
+    def keep_fresh(self, max_age: float | None = None) -> None:
+        """Start a fetch if the last one is old. Never waits."""
+        if max_age is None:
+            max_age = _RETRY_SECONDS if self.failure else _FRESH_SECONDS
+        if time.time() - self._started_at >= max_age and (not self._task or self._task.done()):
+            self._started_at = time.time()
+            self._task = asyncio.create_task(self._refresh())
+
+    async def settle(self, patience: float = _FETCH_SECONDS + 1) -> None:
+        """Wait for the fetch under way, until it has run for `patience` seconds."""
+        left = self._started_at + patience - time.time()
+        if self._task and not self._task.done() and left > 0:
+            await asyncio.wait([self._task], timeout=left)
+
+    async def _refresh(self) -> None:
+        try:
+            async with asyncio.timeout(_FETCH_SECONDS):
+                models = await self._fetch()
+        except XdogError as error:
+            self.failure = error
+            return
+        except TimeoutError:
+            self.failure = XdogError("Listing its models timed out.", status_code=504)
+            return
+        self.failure = None
+        self._adopt(models)
+        with contextlib.suppress(OSError, ValueError):
+            await asyncio.to_thread(write_privately, self._cache, msgspec.json.encode(models))
+
+    def _adopt(self, models: list[Model]) -> None:
+        self.listed = bool(models)
+        self._on_change(models)

@@ -1,0 +1,1 @@
+"""GitHub Copilot: logging in, and turning that login into API access."""

@@ -1,0 +1,89 @@
+"""From the name that a client sends to the models that may answer."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from xdog_proxy.errors import RequestError
+from xdog_proxy.model.profile import Destination, Model
+from xdog_proxy.providers.demo import ECHO
+from xdog_proxy.providers.presets import PRESETS
+from xdog_proxy.providers.provider import Provider, model_not_found
+from xdog_proxy.wire.protocols import Protocol
+
+MAX_NAME = 512
+
+
+class Target(Struct, frozen=True):
+    provider: Provider
+    model: Model
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider.name}/{self.model.id}"
+
+    def speaking(self, protocol: Protocol) -> Destination:
+        return Destination(protocol, self.provider.name, self.model, self.provider.service.profile)
+
+    def preferred(self) -> Destination:
+        if not self.model.protocols:
+            raise RequestError(f"{self.name} only embeds; it cannot generate.", param="model")
+        return self.speaking(self.model.protocols[0])
+
+
+class Router:
+    def __init__(self, providers: Mapping[str, Provider], aliases: Mapping[str, list[str]]) -> None:
+        self._providers = providers
+        self.aliases = {name: targets for name, targets in aliases.items() if "*" not in name}
+        # The pattern with the most fixed text is the most particular, and is tried first.
+        patterns = sorted(
+            (name for name in aliases if "*" in name), key=lambda name: -len(name.replace("*", ""))
+        )
+        self._wildcards = [
+            (re.compile("(.*)".join(map(re.escape, name.split("*"))), re.DOTALL), aliases[name])
+            for name in patterns
+        ]
+
+    def candidates(self, name: str) -> list[str]:
+        """The names that `name` stands for, in failover order."""
+        targets = self.aliases.get(name)
+        if targets is None and name != ECHO:
+            for pattern, wild_targets in self._wildcards:
+                if match := pattern.fullmatch(name):
+                    targets = [target.replace("*", match[1]) for target in wild_targets]
+                    break
+        if targets is None:
+            return [name]
+        return [inner for target in targets for inner in self.aliases.get(target, [target])]
+
+    async def resolve(self, name: str) -> Target:
+        prefix, slash, model_id = name.partition("/")
+        provider = self._providers.get(prefix) if slash and model_id else None
+        if provider is None:
+            if len(self._providers) != 1:
+                raise self._ambiguous(name)
+            (provider,), model_id = self._providers.values(), name
+        model = await provider.find(model_id)
+        if model.unavailable:
+            message = f"{provider.name}/{model.id} cannot be used: {model.unavailable}."
+            raise RequestError(message, code="model_not_enabled", param="model")
+        return Target(provider, model)
+
+    def _ambiguous(self, name: str) -> RequestError:
+        prefix = name.partition("/")[0]
+        if prefix in PRESETS and prefix not in self._providers:
+            return model_not_found(f"{prefix} is not set up. Run `xdog-ai login {prefix}`.")
+        if not self._providers:
+            return model_not_found(
+                f"No provider is set up, so there is no model `{name}`. Run `xdog-ai login NAME` "
+                f"with one of {', '.join(PRESETS)}; or try the model {ECHO}."
+            )
+        having = [known for known, provider in self._providers.items() if name in provider.models]
+        choices = [f"{known}/{name}" for known in having] or [
+            f"{known}/{name.rpartition('/')[2]}" for known in self._providers
+        ]
+        return model_not_found(
+            f"`{name}` names no active provider, and there are several "
+            f"({', '.join(self._providers)}). Use one of {', '.join(choices)}, or add an alias."
+        )
