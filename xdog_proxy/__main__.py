@@ -1,0 +1,3 @@
+from xdog_proxy.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The `xdog-ai` command. `parser` describes it; each other module is named for a command."""

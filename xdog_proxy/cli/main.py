@@ -1,0 +1,49 @@
+"""Parses the command line, runs the command's module, and turns failures into one clear line."""
+
+import importlib
+import os
+import sys
+
+from xdog_proxy.cli.parser import build_parser
+from xdog_proxy.errors import XdogError
+
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+def main() -> int:
+    words, passed_on = sys.argv[1:], []
+    if words[:1] == ["run"] and "--" in words:
+        words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(words)
+    # argparse takes only the words before the first option as a list, so the others come here.
+    if hasattr(arguments, "words"):
+        split = rest.index("--") if "--" in rest else len(rest)
+        options = [word for word in rest[:split] if word.startswith("-") and " " not in word]
+        arguments.words += rest[:split] + rest[split + 1 :]
+        rest = options
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if arguments.command is None:
+        parser.print_help()
+        return 2
+    arguments.passed_on = passed_on
+
+    # httpx would import its own command line, and with it rich and click, wherever they exist.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    from xdog_proxy.cli import terminal
+
+    terminal.prepare_streams()
+    try:
+        status = importlib.import_module(f"xdog_proxy.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except XdogError as error:
+        terminal.complain(error)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the exit would flush.
+        return _PIPE_CLOSED
+    return int(status or 0)

@@ -1,0 +1,77 @@
+"""`xdog-ai proxy`"""
+
+import asyncio
+import os
+import signal
+import sys
+from argparse import Namespace
+
+from xdog_proxy.cli import terminal
+from xdog_proxy.errors import ConfigError
+from xdog_proxy.providers.demo import ECHO
+from xdog_proxy.providers.files import usage_file
+from xdog_proxy.providers.registry import Registry
+from xdog_proxy.proxy import runtime
+from xdog_proxy.proxy.records.recorder import Recorder
+from xdog_proxy.proxy.records.usage import UsageRecord
+
+_FIRST_START = """
+No provider is set up yet. Try the built-in model:
+
+  curl {url}/v1/chat/completions{key} -d '{{"model":"{echo}","messages":[{{"role":"user","content":"Hello"}}]}}'
+
+Then add a provider; the proxy picks it up without a restart:
+
+  xdog-ai login copilot    (or openai, anthropic, ollama...)
+
+or describe one in {config}"""  # noqa: E501
+
+
+def run(arguments: Namespace) -> None:
+    runtime.run(_serve(arguments, Registry(arguments.config)))
+
+
+async def _serve(arguments: Namespace, registry: Registry) -> None:
+    stopping, impatient = asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+
+    def on_signal() -> None:
+        (impatient if stopping.is_set() else stopping).set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
+
+    key = os.environ.get("XDOG_API_KEY") if arguments.api_key is None else arguments.api_key
+    if arguments.api_key is not None and not arguments.api_key.strip():
+        raise ConfigError("--api-key is empty. Give a key, or leave the option out.")
+    recorder = Recorder(
+        UsageRecord(usage_file()),
+        sys.stderr.fileno(),
+        as_json=arguments.log_format == "json",
+        quiet=arguments.quiet,
+    )
+    async with runtime.serving(
+        registry,
+        recorder,
+        host=arguments.host,
+        port=arguments.port,
+        api_key=key and key.strip(),
+        translate_chat=arguments.translate_chat,
+        impatient=impatient,
+    ) as url:
+        print(_banner(url, registry, bool(key), arguments.quiet), flush=True)
+        for provider in registry.providers.values():
+            if provider.settings.problem:
+                recorder.warn(provider.settings.problem)
+        await stopping.wait()
+        recorder.say("Stopping once running requests have finished. Signal again to end them.")
+
+
+def _banner(url: str, registry: Registry, has_key: bool, quiet: bool) -> str:
+    lines = [f"xdog-proxy is listening on {url}"]
+    if not quiet and registry.providers:
+        lines.append(f"Providers: {', '.join(registry.providers)}")
+    elif not quiet:
+        key = ' -H "x-api-key: $XDOG_API_KEY"' if has_key else ""
+        lines.append(_FIRST_START.format(url=url, key=key, echo=ECHO, config=registry.config_path))
+    return terminal.plain("\n".join(lines))

@@ -1,0 +1,67 @@
+"""Writing to a terminal. Answers go to stdout, all else to stderr, and outside text stays text."""
+
+import io
+import json
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import TextIO
+
+from xdog_proxy.errors import ConfigError, StatusError, XdogError
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def prepare_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def plain(text: str) -> str:
+    """`text` without the characters that a terminal would obey."""
+    return _CONTROLS.sub("", text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(plain(text).split())
+
+
+def styled(text: str, style: str, stream: TextIO) -> str:
+    wanted = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if wanted else text
+
+
+def tell(text: str, style: str | None = None, end: str = "\n") -> None:
+    text = plain(text)
+    print(styled(text, style, sys.stderr) if style else text, end=end, file=sys.stderr, flush=True)
+
+
+def describe(error: XdogError) -> str:
+    if isinstance(error, ConfigError):
+        return plain(error.message)  # One line for each mistake.
+    status = f"HTTP {error.status_code}: " if isinstance(error, StatusError) else ""
+    return status + one_line(error.message)
+
+
+def complain(error: XdogError) -> None:
+    print(styled("xdog-ai:", "red", sys.stderr), describe(error), file=sys.stderr)
+
+
+def print_json(value: object, indent: int | None = 2) -> None:
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    print(_CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> None:
+    """`align` has a `<` or a `>` for each column."""
+    table = [header, *([one_line(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = (
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)
+        )
+        line = "  ".join(cells).rstrip()
+        print(styled(line, "bold", sys.stdout) if row is header else line)

@@ -1,0 +1,1 @@
+"""The Python library: `stream`, `complete`, their messages and events, and the providers."""

@@ -1,0 +1,1 @@
+"""The proxy: routes, the guard, the two relays, and the record of what happened."""

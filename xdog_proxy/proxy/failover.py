@@ -1,0 +1,33 @@
+"""Which of an alias's models to try, and when to move on to the next."""
+
+import time
+
+from xdog_proxy.errors import ProviderError, XdogError
+from xdog_proxy.wire.headers import retry_after
+
+_USUAL_SECONDS = 30
+_LONGEST_SECONDS = 24 * 3600
+
+
+def is_outage(error: XdogError) -> bool:
+    """Whether another model might do better. A refused request would only be refused again."""
+    status = error.status_code
+    return isinstance(error, ProviderError) and (status == 429 or status >= 500)
+
+
+class CoolDowns:
+    def __init__(self) -> None:
+        self._until: dict[str, float] = {}
+
+    def start(self, name: str, error: XdogError) -> None:
+        now, asked = time.time(), retry_after(error.headers)
+        self._until = {other: until for other, until in self._until.items() if until > now}
+        self._until[name] = now + min(_USUAL_SECONDS if asked is None else asked, _LONGEST_SECONDS)
+
+    def worth_trying(self, names: list[str]) -> list[str]:
+        """Those that are not cooling down; if all are, the one that is closest to done."""
+        if len(names) == 1:
+            return names
+        now = time.time()
+        ready = [name for name in names if self._until.get(name, 0) <= now]
+        return ready or [min(names, key=self._until.__getitem__)]

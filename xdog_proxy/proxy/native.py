@@ -1,0 +1,96 @@
+"""The native relay: the client's bytes go up with one name changed, and the same come back."""
+
+import asyncio
+
+from xdog_proxy.codecs.decoding import CUT_SHORT
+from xdog_proxy.codecs.registry import CODECS
+from xdog_proxy.codecs.watcher import Watcher
+from xdog_proxy.errors import ProtocolError, ProviderError, XdogError
+from xdog_proxy.model import envelope
+from xdog_proxy.model.profile import Destination
+from xdog_proxy.providers.routing import Target
+from xdog_proxy.proxy.failures import SHUTTING_DOWN
+from xdog_proxy.proxy.job import Job
+from xdog_proxy.upstream.call import Call
+from xdog_proxy.upstream.exchange import Exchange
+from xdog_proxy.wire.headers import for_upstream
+from xdog_proxy.wire.json import dumps, load_object, loads, splice
+from xdog_proxy.wire.protocols import COUNT_TOKENS, EMBEDDINGS
+
+
+async def relay(job: Job, target: Target) -> None:
+    to = target.speaking(job.route.protocol)
+    with await target.provider.service.send(await job.compute(lambda: _call(job, to))) as exchange:
+        choices = job.field("n")
+        watcher = CODECS[to.protocol].watcher(to, job.model, choices if type(choices) is int else 1)
+        try:
+            if exchange.is_stream(job.stream):
+                await _relay_stream(job, exchange, watcher)
+            else:
+                body = _whole(job, await exchange.read(), watcher)
+                job.send(exchange.status, exchange.headers, body)
+        finally:
+            job.entry.usage = watcher.usage
+
+
+def _call(job: Job, to: Destination) -> Call:
+    route, body, profile = job.route, job.request.body, to.profile
+    if job.model != to.model.wire_id:
+        body = splice(body, job.spans["model"], dumps(to.model.wire_id))
+    headers = for_upstream(to.protocol, job.request.headers)
+    call = Call(to, route.operation, body, job.losses, headers)
+    if route.operation == EMBEDDINGS:
+        if profile.bare_embeddings and isinstance(text := job.field("input"), str):
+            call.body = dumps(loads(body) | {"input": [text]})
+    elif profile.describes_turns or profile.rotates_ids or envelope.MARKER in body:
+        codec, document = CODECS[to.protocol], loads(body)
+        if profile.describes_turns:
+            call.turn = codec.turn_facts(document)
+        if codec.open_envelopes(document, to, job.losses):
+            call.body = dumps(document)
+    return call
+
+
+def _whole(job: Job, body: bytes, watcher: Watcher) -> bytes:
+    if job.route.operation == COUNT_TOKENS:
+        return body
+    if job.route.operation != EMBEDDINGS:
+        return watcher.whole(body)
+    watcher.model_name = None
+    if watcher.to.profile.bare_embeddings and (reply := load_object(body)):
+        body = dumps({"object": "list", "model": job.model} | reply)
+    return watcher.whole(body)
+
+
+async def _relay_stream(job: Job, exchange: Exchange, watcher: Watcher) -> None:
+    response, entry = job.response, job.entry
+
+    def forward(run: bytes) -> None:
+        if entry.first_event is None:
+            job.note_first_event()
+        response.write(watcher.watch(run))
+        if watcher.ended:
+            response.outlives_client = True
+            if watcher.silenced:
+                exchange.abandon()
+            else:
+                exchange.wind_down()
+
+    def close(error: XdogError) -> None:
+        if not watcher.ended:
+            response.write(watcher.closing(error))
+        if watcher.failed:
+            entry.error = "stream_failed"
+        response.end()
+
+    job.release_body()
+    job.start_stream(exchange.status, exchange.headers)
+    try:
+        await exchange.pump(forward, response.flush)
+    except ProviderError as error:
+        close(error)
+    except asyncio.CancelledError:
+        close(SHUTTING_DOWN)  # If it was the client that left, this goes nowhere.
+        raise
+    else:
+        close(ProtocolError(CUT_SHORT))

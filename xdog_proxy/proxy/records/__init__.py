@@ -1,0 +1,1 @@
+"""What happened to each request: the log, the usage record and the metrics. Counts only."""

@@ -1,0 +1,67 @@
+"""Runs a proxy in this process, from first listen to last record."""
+
+import asyncio
+import contextlib
+import gc
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, TypeVar
+
+from xdog_proxy.errors import ConfigError
+from xdog_proxy.providers.registry import Registry
+from xdog_proxy.proxy.app import App
+from xdog_proxy.proxy.guard import is_loopback
+from xdog_proxy.proxy.records.recorder import Recorder
+from xdog_proxy.server.listener import Listener
+
+T = TypeVar("T")
+
+_MOST_FILES = 65536
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, in a process tuned to hold many streams."""
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import resource
+
+    import uvloop
+
+    # Each stream holds two sockets, and the usual soft limit is 256 or 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    return uvloop.run(main)
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    registry: Registry,
+    recorder: Recorder,
+    *,
+    host: str,
+    port: int,
+    api_key: str | None,
+    translate_chat: bool,
+    impatient: asyncio.Event,
+) -> AsyncIterator[str]:
+    """Yields the proxy's URL. Leaving lets running streams finish, unless `impatient` is set."""
+    if not api_key and not is_loopback(host):
+        raise ConfigError(
+            f"Listening on {host} would let others spend your quota. "
+            "Set a key with --api-key or XDOG_API_KEY."
+        )
+    listener = Listener(App(registry, recorder, api_key, translate_chat))
+    port = await listener.start(host, port)
+    registry.fetch_catalogs()
+    # Parsed JSON has no cycles, so frequent collections would only rescan live requests.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    # While a thread translates a large request, the loop waits this long after each system call.
+    sys.setswitchinterval(0.0005)
+    with recorder:
+        try:
+            yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        finally:
+            await listener.stop(impatient)

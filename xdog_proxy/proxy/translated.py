@@ -1,0 +1,168 @@
+"""The translated relay: request through the neutral model, and the reply's chunks back out."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from xdog_proxy.codecs.base import ReplyWriter
+from xdog_proxy.codecs.decoding import ReplyDecoder
+from xdog_proxy.codecs.registry import CODECS
+from xdog_proxy.codecs.responses import compaction
+from xdog_proxy.deadline import Deadline
+from xdog_proxy.errors import ConnectionError, TimeoutError, XdogError
+from xdog_proxy.model.chunks import UsageChunk
+from xdog_proxy.model.losses import Losses
+from xdog_proxy.model.profile import Destination
+from xdog_proxy.model.reply import Sink
+from xdog_proxy.model.sequencer import Sequencer
+from xdog_proxy.model.tools import Toolbox
+from xdog_proxy.providers.demo import echo
+from xdog_proxy.providers.routing import Target
+from xdog_proxy.proxy.estimate import estimate_request, estimate_text
+from xdog_proxy.proxy.failures import EVENT_STREAM, JSON, SHUTTING_DOWN
+from xdog_proxy.proxy.job import Job
+from xdog_proxy.upstream.call import Call, generation
+from xdog_proxy.upstream.exchange import Exchange
+from xdog_proxy.wire.headers import Headers
+from xdog_proxy.wire.json import dumps
+from xdog_proxy.wire.protocols import COMPACT, MESSAGES
+
+
+async def relay(job: Job, target: Target, heartbeat_seconds: float) -> None:
+    to = target.preferred()
+    translation = await job.compute(lambda: _Translation(job, to))
+    call = await job.compute(lambda: translation.call(to))
+    await translation.run(target.provider.service.send(call), to, heartbeat_seconds)
+
+
+async def answer_as_demo(job: Job) -> None:
+    translation = await job.compute(lambda: _Translation(job, None))
+    translation.open([])
+    translation.sequencer.push(echo(translation.request))
+    translation.finish()
+
+
+class _Translation:
+    def __init__(self, job: Job, to: Destination | None) -> None:
+        self._job = job
+        self._codec = codec = CODECS[job.route.protocol]
+        self._compacts = job.route.operation == COMPACT
+        self._document = compaction.as_generation(job.document) if self._compacts else job.document
+        self.request = codec.read_request(self._document, job.losses if to else Losses())
+        self._toolbox = Toolbox(self.request)
+        self._writer: ReplyWriter = codec.writer(self._document, self.request)
+        sink = self._writer if job.stream else Sink()
+        self.sequencer = Sequencer(sink, self._toolbox, to.issuer if to else None)
+        self._headers: Headers = []
+        self._estimate: int | None = None
+        if job.stream and job.route.protocol == MESSAGES:
+            self._estimate_input()  # Now, while a large body is still off the event loop.
+
+    def call(self, to: Destination) -> Call:
+        losses = self._job.losses
+        if self._codec.strict:
+            losses.refuse_if_any()
+        call = generation(self.request, self._toolbox, to, losses)
+        if self._codec.strict:
+            losses.refuse_if_any()
+        if call.turn:  # Translation can turn a tool's output into a user message.
+            call.turn = self._codec.turn_facts(self._document)
+        return call
+
+    async def run(self, sending: Awaitable[Exchange], to: Destination, beat_seconds: float) -> None:
+        response = self._job.response
+
+        def beat() -> None:
+            if not response.started:
+                self.open([])  # The status is lost, but a client that hears nothing gives up.
+            elif response.writable is None:
+                self._writer.heartbeat()
+            flush()
+
+        def flush() -> Awaitable[None] | None:
+            if self._writer.out:
+                self._write()
+                heartbeat.set(beat_seconds)
+            return None if response.ended else response.flush()
+
+        heartbeat = Deadline(asyncio.get_running_loop(), beat)
+        if self._job.stream and self._job.is_last_try:
+            heartbeat.set(beat_seconds)
+        decoder = ReplyDecoder(to, self.request.stop)
+
+        def consume(run: bytes) -> None:
+            if response.ended:
+                return
+            self._job.note_first_event()
+            self.sequencer.push(decoder.feed(run))
+            if decoder.abandoned:
+                exchange.abandon()
+            elif decoder.ended:
+                heartbeat.close()
+                decoder.finish()
+                self.finish()
+                exchange.wind_down()
+
+        try:
+            with await sending as exchange:
+                self.open(exchange.headers)
+                broken = None
+                if not exchange.is_stream(asked_for=True):
+                    flush()
+                    self.sequencer.push(decoder.feed(await exchange.read(), streamed=False))
+                else:
+                    try:
+                        await exchange.pump(consume, flush)
+                    except (ConnectionError, TimeoutError) as error:
+                        broken = error  # Harmless, if the model had already finished.
+                if not response.ended:
+                    decoder.finish(broken)
+                    self.finish()
+        except XdogError as error:
+            if not response.started:
+                raise
+            self._fail(error)
+        except asyncio.CancelledError:
+            if response.started:
+                self._fail(SHUTTING_DOWN)  # If it was the client that left, this goes nowhere.
+            raise
+        finally:
+            heartbeat.close()
+            self._job.entry.usage = self.sequencer.reply.usage
+
+    def open(self, upstream: Headers) -> None:
+        kept = [header for header in upstream if header[0] != b"content-type"]
+        self._headers = [EVENT_STREAM if self._job.stream else JSON, *kept]
+        if self._job.stream and not self._job.response.started:
+            self._job.start_stream(200, self._headers)
+            self._writer.begin(self._estimate_input)
+
+    def finish(self) -> None:
+        reply = self.sequencer.finish()
+        if reply.usage is None:  # Agents compact by these counts, so zero would mislead them.
+            output = estimate_text("".join(block.text for block in reply.blocks))
+            reply.usage = UsageChunk(self._estimate_input(), output)
+        if self._job.stream:
+            self._writer.finish(reply)
+            self._write()
+            self._job.response.end()
+            return
+        whole = self._writer.whole(reply)
+        if self._compacts:
+            whole = compaction.as_compacted(self._document, whole)
+        self._job.send(200, self._headers, dumps(whole))
+
+    def _fail(self, error: XdogError) -> None:
+        if not self._job.response.ended:
+            self._job.entry.error = "stream_failed"
+            self._writer.fail(error)
+            self._write()
+            self._job.response.end()
+
+    def _write(self) -> None:
+        self._job.response.write(b"".join(self._writer.out))
+        self._writer.out.clear()
+
+    def _estimate_input(self) -> int:
+        if self._estimate is None:
+            self._estimate = estimate_request(self._document)
+        return self._estimate
