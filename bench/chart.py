@@ -13,7 +13,7 @@ _MARKS = {
     "LiteLLM": '<path d="M0-6l6 10h-12z" fill="#cc79a7"/>',
     "xdog": '<circle r="5" fill="#0072b2"/>',
 }
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW, _GAP = 900, 300, 810, 100, 17, 9
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW, _GAP = 900, 280, 780, 100, 17, 9
 
 
 def draw(comparisons: list[Comparison]) -> str:

@@ -113,6 +113,8 @@ class LiteLlm(Peer):
         return f"{workload.link}-{'bridged' if is_bridged else MODELS[workload.upstream]}"
 
     def start(self, set_up: None, home: Path) -> Server:
+        # A model without a price costs it a diagnosis on every request.
+        prices = {"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6}
         models = []
         for link in ("plain", "tls"):
             url = self.upstream.url(link)
@@ -126,7 +128,13 @@ class LiteLlm(Peer):
                 parameters = {"model": model, "api_base": api_base, "api_key": "dummy"}
                 if name == MODELS[CHAT]:
                     parameters["use_chat_completions_api"] = True
-                models.append({"model_name": f"{link}-{name}", "litellm_params": parameters})
+                models.append(
+                    {
+                        "model_name": f"{link}-{name}",
+                        "litellm_params": parameters,
+                        "model_info": prices,
+                    }
+                )
         config = {
             "model_list": models,
             "litellm_settings": {"telemetry": False, "num_retries": 0, "drop_params": True},
