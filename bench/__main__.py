@@ -107,3 +107,6 @@ if __name__ == "__main__":
         sys.exit(main())
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:
+        sys.stdout = None  # Nobody is reading, so the last flush would fail too.
+        sys.exit(141)

@@ -66,8 +66,13 @@ def _library_reader(protocol: str, url: str) -> Reader:
 
     async def read(prompt: str) -> list[str]:
         context = xdog.Context(messages=[xdog.Message(role="user", content=prompt)])
-        events = xdog.stream(provider, context)
-        return [event.delta async for event in events if isinstance(event, deltas)]
+        fragments = []
+        async for event in xdog.stream(provider, context):
+            if isinstance(event, deltas):
+                fragments.append(event.delta)
+            elif isinstance(event, xdog.ErrorEvent):
+                sys.exit(str(event.error))
+        return fragments
 
     return read
 
