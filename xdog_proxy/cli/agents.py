@@ -1,0 +1,186 @@
+"""What each coding agent needs in order to work through a proxy, as variables and flags alone."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from xdog_proxy.errors import ConfigError
+from xdog_proxy.proxy.guard import is_loopback
+from xdog_proxy.wire.json import Json
+from xdog_proxy.wire.protocols import CHAT, MESSAGES, RESPONSES
+
+_PROVIDER = "xdog"
+_KEY_VARIABLE = "XDOG_PROXY_KEY"
+_USUAL_OUTPUT = 32_000
+
+# Each of these would take Claude Code to another service, or add another credential.
+_CLAUDE_OVERRIDES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "ANTHROPIC_UNIX_SOCKET",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_GATEWAY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_VERTEX",
+)
+_OPENCODE_PACKAGES = {
+    MESSAGES: "@ai-sdk/anthropic",
+    RESPONSES: "@ai-sdk/openai",
+    CHAT: "@ai-sdk/openai-compatible",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A name that an agent will ask for, and what holds whichever model answers to it."""
+
+    name: str
+    protocols: list[str]
+    context_window: int | None
+    output_limit: int | None
+
+    @classmethod
+    def of(cls, name: str, entries: Sequence[Json]) -> "Choice":
+        """`entries` describe the models behind `name`, as `GET /v1/models` does."""
+        if not all(entry["protocols"] for entry in entries):
+            raise ConfigError(f"{name} only embeds; an agent needs a model that generates.")
+        shared = [p for p in entries[0]["protocols"] if all(p in e["protocols"] for e in entries)]
+        window, output = (
+            min(filter(None, (entry[limit] for entry in entries)), default=None)
+            for limit in ("context_window", "max_output_tokens")
+        )
+        if window and (output or window) >= window:
+            # Prompt and answer share the window, and servers refuse a limit that cannot fit.
+            output = min(_USUAL_OUTPUT, window // 4)
+        return cls(name, shared, window, output)
+
+
+@dataclass(frozen=True)
+class Setup:
+    url: str
+    key: str
+    model: Choice
+    small_model: Choice
+    environment: Mapping[str, str]
+    """The one that the agent would have had otherwise."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    variables: dict[str, str | None]
+    """None removes a variable. Keys go here and never in `flags`, which any user can read."""
+    flags: list[str]
+
+
+def _claude(setup: Setup) -> Launch:
+    model, small = setup.model, setup.small_model.name
+    values = {
+        "ANTHROPIC_BASE_URL": setup.url,
+        "ANTHROPIC_MODEL": model.name,
+        "ANTHROPIC_DEFAULT_FABLE_MODEL": model.name,
+        "ANTHROPIC_DEFAULT_OPUS_MODEL": model.name,
+        "ANTHROPIC_DEFAULT_SONNET_MODEL": model.name,
+        "ANTHROPIC_DEFAULT_HAIKU_MODEL": small,
+        "ANTHROPIC_SMALL_FAST_MODEL": small,
+        # The first holds for a model that it does not know, the second for one that it does.
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": model.context_window,
+        "CLAUDE_CODE_AUTO_COMPACT_WINDOW": model.context_window,
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": model.output_limit,
+    }
+    public = {name: str(value) for name, value in values.items() if value}
+    variables: dict[str, str | None] = {
+        **dict.fromkeys([*_CLAUDE_OVERRIDES, *values]),
+        **public,
+        "ANTHROPIC_AUTH_TOKEN": setup.key,
+        # Settings files beat the environment. This stops them from giving an address or a key.
+        "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
+    }
+    return Launch(variables, ["--settings", json.dumps({"env": public})])
+
+
+def _codex(setup: Setup) -> Launch:
+    model, provider = setup.model, f"model_providers.{_PROVIDER}"
+    values = {
+        "model": model.name,
+        "model_provider": _PROVIDER,
+        f"{provider}.name": _PROVIDER,
+        f"{provider}.base_url": f"{setup.url}/v1",
+        f"{provider}.wire_api": "responses",
+        f"{provider}.env_key": _KEY_VARIABLE,
+        "model_context_window": model.context_window,
+        "review_model": model.name,
+        "memories.extract_model": setup.small_model.name,
+        "memories.consolidation_model": model.name,
+        "web_search": None if RESPONSES in model.protocols else "disabled",
+    }
+    # Codex reads each value as TOML, whose strings are JSON's without surrogate escapes.
+    settings = [f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in values.items() if v]
+    return Launch({_KEY_VARIABLE: setup.key}, [word for s in settings for word in ("-c", s)])
+
+
+def _opencode(setup: Setup) -> Launch:
+    provider = {
+        "name": _PROVIDER,
+        "options": {"baseURL": f"{setup.url}/v1", "apiKey": setup.key},
+        "models": {
+            choice.name: _opencode_model(choice) for choice in (setup.model, setup.small_model)
+        },
+    }
+    config = _opencode_config(setup.environment)
+    config |= {
+        "provider": {_PROVIDER: provider},
+        "enabled_providers": [_PROVIDER],
+        "model": f"{_PROVIDER}/{setup.model.name}",
+        "small_model": f"{_PROVIDER}/{setup.small_model.name}",
+    }
+    return Launch({"OPENCODE_CONFIG_CONTENT": json.dumps(config)}, [])
+
+
+def _opencode_model(choice: Choice) -> Json:
+    # Where a failover list shares no protocol, Messages is the one that is never refused.
+    protocol = choice.protocols[0] if choice.protocols else MESSAGES
+    return {
+        "provider": {"npm": _OPENCODE_PACKAGES[protocol]},
+        "reasoning": True,
+        "modalities": {"input": ["text", "image"], "output": ["text"]},
+        "limit": {"context": choice.context_window or 0, "output": choice.output_limit or 0},
+    }
+
+
+def _opencode_config(environment: Mapping[str, str]) -> Json:
+    try:
+        config = json.loads(environment.get("OPENCODE_CONFIG_CONTENT") or "{}")
+    except ValueError:
+        config = None
+    if not isinstance(config, dict):
+        raise ConfigError("OPENCODE_CONFIG_CONTENT must be a plain JSON object, or not be set.")
+    return config
+
+
+_AGENTS: dict[str, Callable[[Setup], Launch]] = {
+    "claude": _claude,
+    "codex": _codex,
+    "opencode": _opencode,
+}
+
+
+def launch_for(client: str, setup: Setup) -> Launch:
+    launch = _AGENTS[client](setup)
+    host = urlsplit(setup.url).hostname or ""
+    if is_loopback(host):
+        launch.variables.update(_bypassing_http_proxies(host, setup.environment))
+    return launch
+
+
+def _bypassing_http_proxies(host: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """Programs differ in which spelling they read first, so both get the whole list."""
+    names = ("NO_PROXY", "no_proxy")
+    listed = [entry.strip() for name in names for entry in environment.get(name, "").split(",")]
+    if "*" in listed:
+        # Codex takes `*` for names only, and others take it only when it stands alone.
+        return {"NO_PROXY": f"*,{host}", "no_proxy": "*"}
+    return dict.fromkeys(names, ",".join(dict.fromkeys([*filter(None, listed), host])))
