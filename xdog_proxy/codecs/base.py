@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -12,11 +13,14 @@ from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination, Profile
 from xdog_proxy.model.reply import Reply, Sink
 from xdog_proxy.model.request import Request
-from xdog_proxy.wire.json import Json
+from xdog_proxy.wire.json import Json, dig, load_object
 
 
 class ReplyReader(ABC):
     """Reads one reply. An error that the upstream reports inside it is raised."""
+
+    known_events: ClassVar[frozenset[str]] = frozenset()
+    """The event types that are read; empty if the protocol's events have none."""
 
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
@@ -24,6 +28,11 @@ class ReplyReader(ABC):
         """The upstream has said why it stopped, so the reply is whole."""
         self.ended = False
         """Its last event has come."""
+
+    def understands(self, payload: bytes) -> bool:
+        """False for an event of a type newer than this code, whose fields may have any shape."""
+        kind = dig(load_object(payload), "type")
+        return not (self.known_events and isinstance(kind, str)) or kind in self.known_events
 
     @abstractmethod
     def event(self, payload: bytes) -> list[Chunk]: ...

@@ -40,7 +40,11 @@ class ReplyDecoder:
                 for payload in sse.payloads(data):
                     if reader.ended:
                         break
-                    chunks += reader.event(payload)
+                    try:
+                        chunks += reader.event(payload)
+                    except JsonError:
+                        if reader.understands(payload):
+                            raise
         except JsonError as error:
             self._failure = ProtocolError(f"The upstream's reply is malformed: {error}.")
         except ProviderError as error:

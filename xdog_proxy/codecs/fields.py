@@ -38,6 +38,12 @@ def maybe(fields: Json, key: str, kind: type[T], path: str = "") -> T | None:
     return None if fields.get(key) is None else need(fields, key, kind, path)
 
 
+def filled(fields: Json, key: str) -> list[Any]:
+    if values := need(fields, key, list):
+        return values
+    raise invalid(key, "must not be empty")
+
+
 def section(fields: Json, key: str, path: str = "") -> Json:
     """An optional object; empty if absent."""
     return maybe(fields, key, dict, path) or {}

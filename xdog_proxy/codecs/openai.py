@@ -17,6 +17,7 @@ LEVELS = ("low", "medium", "high")
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[^;,]*){0,8}?;base64,")
 _MAX_IDENTIFIER = 64
 _CACHE_HINTS = ("prompt_cache_retention", "prompt_cache_options")
+_FORMAT = frozenset({"type", "schema", "name", "description", "strict"})
 SHARED_FIELDS = frozenset(
     {"model", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "store"}
     | {"temperature", "top_p", "metadata", "user", "safety_identifier", "service_tier"}
@@ -78,12 +79,15 @@ def read_tool(kind: str, fields: Json, path: str) -> Tool:
     return custom_tool(name, description, grammar, path)
 
 
-def read_format(form: Json, path: str, nested: str | None = None) -> OutputFormat | None:
+def read_format(
+    form: Json, path: str, losses: Losses, nested: str | None = None
+) -> OutputFormat | None:
     kind = one_of(form, "type", ("text", "json_object", "json_schema"), path)
     if kind != "json_schema":
         return OutputFormat(None) if kind == "json_object" else None
     if nested:
         form, path = need(form, nested, dict, path), at(path, nested)
+    losses.lose_unknown(form, _FORMAT, path)
     return OutputFormat(
         need(form, "schema", dict, path),
         maybe(form, "name", str, path) or "output",

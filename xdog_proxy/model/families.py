@@ -38,6 +38,7 @@ _FAMILIES: list[tuple[str, dict[str, Any]]] = [
     (r"gpt-5\.1", {"efforts": ("none", *_LOW_TO_HIGH)}),
     (r"gpt-[5-9]", {"efforts": ("minimal", *_LOW_TO_HIGH), "sampling": False, "stop": False}),
     (r"o[134](?:-|$)", {"efforts": _LOW_TO_HIGH, "sampling": False, "stop": False}),
+    (r"gpt-[5-9]|o[134](?:-|$)", {"limit_field": "max_completion_tokens"}),
     (r"gpt-[34]", {"efforts": ()}),
     (r"gpt-[34]|o[134](?:-|$)", {"verbosity": False}),
 ]

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from xdog_proxy.model.history import arrange
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
-from xdog_proxy.model.request import NamedTool, Request, Text
+from xdog_proxy.model.request import NamedTool, Request, Text, Turn
 from xdog_proxy.model.schemas import as_object
 from xdog_proxy.model.tools import Toolbox
 from xdog_proxy.wire.json import count, dig
-from xdog_proxy.wire.protocols import MESSAGES
+from xdog_proxy.wire.protocols import MESSAGES, RESPONSES
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 THINKING_BUDGETS = {
@@ -20,6 +20,8 @@ THINKING_BUDGETS = {
     "xhigh": 32768,
     "max": 49152,
 }
+OPENING = "Begin."
+"""Stands in for the user where a service needs them to have spoken."""
 
 _HINTS = ("effort", "metadata", "service_tier", "user", "verbosity")
 
@@ -30,6 +32,8 @@ def fit(original: Request, toolbox: Toolbox, to: Destination, losses: Losses) ->
     request.system = [text for text in request.system if text.text]
     if request.turns and request.turns[0].role == "system":
         request.system += [part for part in request.turns.pop(0).parts if isinstance(part, Text)]
+    if not request.turns:
+        request.turns.append(Turn("user", [Text(OPENING)]))
     _fit_tools(request, toolbox, to, losses)
     _fit_controls(request, to, losses)
     return request
@@ -82,6 +86,8 @@ def _fit_tools(request: Request, toolbox: Toolbox, to: Destination, losses: Loss
 def _fit_controls(request: Request, to: Destination, losses: Losses) -> None:
     model, profile = to.model, to.profile
     drop(request, losses, *(hint for hint in _HINTS if hint in profile.unsupported))
+    if to.protocol != RESPONSES and request.summary not in (None, "auto"):
+        losses.note("summary")
     if model.verbosity is False:
         drop(request, losses, "verbosity")
     if model.sampling is False:
@@ -107,6 +113,8 @@ def fit_effort(request: Request, to: Destination, losses: Losses) -> str | None:
     elif to.protocol != MESSAGES and (budget := count(request.thinking, "budget_tokens")):
         losses.note("thinking.budget_tokens")
         wanted = wanted or ("low" if budget < 4096 else "medium" if budget < 16384 else "high")
+    elif to.protocol != MESSAGES and request.thinking and wanted is None:
+        losses.note("thinking")  # The model's own default decides, and may be not to think.
     if wanted is None or levels is None or wanted in levels:
         return wanted
     known = [level for level in levels if level in EFFORTS and level != "none"]

@@ -95,6 +95,8 @@ class Model(Struct, frozen=True, kw_only=True):
     stop: bool | None = None
     verbosity: bool | None = None
     chat_reasons_with_tools: bool | None = None
+    limit_field: str | None = None
+    """Chat's name for the output limit, if the model refuses its service's usual one."""
     unavailable: str | None = None
     """Why the account cannot use it yet."""
 

@@ -29,6 +29,9 @@ class StopFilter:
 
     def _scan(self, text: str) -> list[Chunk]:
         if found := self._pattern.search(text):
+            # The first to be complete wins, so that it does not matter where the chunks were cut.
+            while sooner := self._pattern.search(text, 0, found.end() - 1):
+                found = sooner
             self.hit = True
             return [TextChunk(text[: found.start()]), StopChunk("stop_sequence", found[0])]
         safe = min(self._start_of_partial(text, sequence) for sequence in self._sequences)

@@ -6,6 +6,7 @@ Each form depends only on the client's own value, so it is the same on every tur
 import re
 from hashlib import sha256
 
+from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.reply import new_id
 from xdog_proxy.model.request import Request, Tool, ToolCall
 from xdog_proxy.wire.json import Json, dumps, load_object
@@ -41,8 +42,10 @@ def custom_tool(name: str, description: str | None, grammar: Json | None, path: 
 
 def custom_input(arguments: str) -> str:
     """The raw text in a free-form tool's arguments. Without our wrapper, they are that text."""
-    wrapper = load_object(arguments) or {}
-    text = next(iter(wrapper.values())) if len(wrapper) == 1 else wrapper.get("input")
+    wrapper = load_object(arguments)
+    if wrapper is None:
+        return arguments
+    text = next(iter(wrapper.values()), "") if len(wrapper) <= 1 else wrapper.get("input")
     return text if isinstance(text, str) else arguments
 
 
@@ -50,6 +53,17 @@ def arguments_text(call: ToolCall) -> str:
     if isinstance(call.arguments, str):
         return call.arguments if call.arguments.strip() else "{}"
     return dumps(call.arguments).decode()
+
+
+def arguments_object(call: ToolCall, losses: Losses) -> Json:
+    """For upstreams that refuse anything else. The model still sees what it got wrong."""
+    if not isinstance(call.arguments, str):
+        return call.arguments
+    parsed = load_object(call.arguments) if call.arguments.strip() else {}
+    if parsed is None:
+        losses.note(f"{call.path}.arguments")
+        return {"invalid_json": call.arguments}
+    return parsed
 
 
 class Toolbox:

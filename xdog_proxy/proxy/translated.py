@@ -8,8 +8,7 @@ from xdog_proxy.codecs.decoding import ReplyDecoder
 from xdog_proxy.codecs.registry import CODECS
 from xdog_proxy.codecs.responses import compaction
 from xdog_proxy.deadline import Deadline
-from xdog_proxy.errors import ConnectionError, TimeoutError, XdogError
-from xdog_proxy.model.chunks import UsageChunk
+from xdog_proxy.errors import ConnectionError, ProtocolError, TimeoutError, XdogError
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
 from xdog_proxy.model.reply import Sink
@@ -17,13 +16,14 @@ from xdog_proxy.model.sequencer import Sequencer
 from xdog_proxy.model.tools import Toolbox
 from xdog_proxy.providers.demo import echo
 from xdog_proxy.providers.routing import Target
-from xdog_proxy.proxy.estimate import estimate_request, estimate_text
+from xdog_proxy.proxy.estimate import estimate_request
+from xdog_proxy.proxy.estimate_usage import estimate_usage
 from xdog_proxy.proxy.failures import EVENT_STREAM, JSON, SHUTTING_DOWN
 from xdog_proxy.proxy.job import Job
 from xdog_proxy.upstream.call import Call, generation
 from xdog_proxy.upstream.exchange import Exchange
 from xdog_proxy.wire.headers import Headers
-from xdog_proxy.wire.json import dumps
+from xdog_proxy.wire.json import JsonError, dumps
 from xdog_proxy.wire.protocols import COMPACT, MESSAGES
 
 
@@ -118,9 +118,9 @@ class _Translation:
                     decoder.finish(broken)
                     self.finish()
         except XdogError as error:
-            if not response.started:
-                raise
             self._fail(error)
+        except JsonError as error:  # JSON that could just be read may be too deep to write.
+            self._fail(ProtocolError(f"The reply cannot be translated: {error}."))
         except asyncio.CancelledError:
             if response.started:
                 self._fail(SHUTTING_DOWN)  # If it was the client that left, this goes nowhere.
@@ -138,9 +138,8 @@ class _Translation:
 
     def finish(self) -> None:
         reply = self.sequencer.finish()
-        if reply.usage is None:  # Agents compact by these counts, so zero would mislead them.
-            output = estimate_text("".join(block.text for block in reply.blocks))
-            reply.usage = UsageChunk(self._estimate_input(), output)
+        if reply.usage is None or not reply.usage.input:
+            reply.usage = estimate_usage(self.request, reply)
         if self._job.stream:
             self._writer.finish(reply)
             self._write()
@@ -152,6 +151,8 @@ class _Translation:
         self._job.send(200, self._headers, dumps(whole))
 
     def _fail(self, error: XdogError) -> None:
+        if not self._job.response.started:
+            raise error
         if not self._job.response.ended:
             self._job.entry.error = "stream_failed"
             self._writer.fail(error)

@@ -91,6 +91,11 @@ def add_usage(totals: Json, usage: Any) -> UsageChunk:
 
 
 class MessagesReader(ReplyReader):
+    known_events = frozenset(
+        {"message_start", "message_delta", "message_stop", "error"}
+        | {"content_block_start", "content_block_delta", "content_block_stop"}
+    )
+
     def __init__(self, profile: Profile) -> None:
         super().__init__(profile)
         self._open: dict[int, _Piece] = {}

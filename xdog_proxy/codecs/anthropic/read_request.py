@@ -6,6 +6,7 @@ from xdog_proxy.codecs.fields import (
     at_least,
     cache_mark,
     each,
+    filled,
     invalid,
     maybe,
     need,
@@ -64,7 +65,7 @@ def read(document: Json, losses: Losses) -> Request:
         system=_system(document.get("system"), losses),
         turns=[
             _turn(message, path, losses)
-            for message, path in each(need(document, "messages", list), "messages")
+            for message, path in each(filled(document, "messages"), "messages")
         ],
         max_tokens=at_least(document, "max_tokens", 0),
         temperature=number(document, "temperature", 1),
@@ -74,6 +75,9 @@ def read(document: Json, losses: Losses) -> Request:
         user=maybe(metadata, "user_id", str, "metadata"),
         service_tier=tier and _TIERS.get(tier, tier),
     )
+    if request.turns[-1].role == "assistant":
+        # Other protocols read it as a finished turn, and begin a new one.
+        losses.lose(f"messages[{len(request.turns) - 1}]")
     if request.user:  # Agents put their conversation's id here.
         request.cache_key = digest(request.user, 32)
     _tools(document, request, losses)

@@ -1,6 +1,6 @@
 """The model, as a Messages request."""
 
-from xdog_proxy.model.fit import THINKING_BUDGETS, drop, fit_effort
+from xdog_proxy.model.fit import OPENING, THINKING_BUDGETS, drop, fit_effort
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
 from xdog_proxy.model.request import (
@@ -14,7 +14,8 @@ from xdog_proxy.model.request import (
     ToolResult,
 )
 from xdog_proxy.model.schemas import closed
-from xdog_proxy.wire.json import Json, count, load_object, present
+from xdog_proxy.model.tools import arguments_object
+from xdog_proxy.wire.json import Json, count, present
 
 _MAX_CACHE_MARKS = 4
 _MIN_BUDGET = 1024
@@ -72,7 +73,7 @@ def _messages(request: Request, losses: Losses) -> list[Json]:
         elif any(block["type"] not in _THINKING_BLOCKS for block in blocks):
             messages.append({"role": role, "content": blocks})
     if not messages or messages[0]["role"] != "user":
-        messages.insert(0, _user_says("Begin."))
+        messages.insert(0, _user_says(OPENING))
     return messages
 
 
@@ -98,7 +99,7 @@ def _blocks(parts: list[Part], losses: Losses) -> list[Json]:
                 continue
             block = {"type": "text", "text": part.text}
         elif isinstance(part, ToolCall):
-            arguments = _input(part, losses)
+            arguments = arguments_object(part, losses)
             block = {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
         elif isinstance(part, ToolResult):
             block = _result(part, losses)
@@ -120,16 +121,6 @@ def thinking_block(reasoning: Reasoning) -> Json:
     if reasoning.details.get("redacted"):
         return {"type": "redacted_thinking", "data": reasoning.signature}
     return {"type": "thinking", "thinking": reasoning.text, "signature": reasoning.signature}
-
-
-def _input(call: ToolCall, losses: Losses) -> Json:
-    if not isinstance(call.arguments, str):
-        return call.arguments
-    parsed = load_object(call.arguments) if call.arguments.strip() else {}
-    if parsed is None:
-        losses.note(f"{call.path}.arguments")
-        return {"invalid_json": call.arguments}
-    return parsed
 
 
 def _result(result: ToolResult, losses: Losses) -> Json:

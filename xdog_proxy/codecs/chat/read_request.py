@@ -7,6 +7,7 @@ from xdog_proxy.codecs.fields import (
     at_least,
     cache_mark,
     each,
+    filled,
     invalid,
     maybe,
     need,
@@ -50,11 +51,14 @@ _ASSISTANT = _MESSAGE | {
     *("reasoning_content", "reasoning", "reasoning_text", "reasoning_opaque", "reasoning_details"),
 }
 _TEXT = frozenset({"type", "text", "refusal", "cache_control"})
+_MEDIA = frozenset({"url", "detail", "file_data", "filename"})
 _FUNCTION = frozenset({"name", "description", "parameters", "strict", "format"})
 
 
 def read(document: Json, losses: Losses) -> Request:
-    limit_field = "max_completion_tokens" if document.get("max_tokens") is None else "max_tokens"
+    limit_field = "max_completion_tokens"
+    if document.get(limit_field) is None:
+        limit_field = "max_tokens"
     names = {
         "max_tokens": limit_field,
         "effort": "reasoning_effort",
@@ -71,12 +75,12 @@ def read(document: Json, losses: Losses) -> Request:
     request.summary = "auto" if request.effort not in (None, "none") else None
     request.verbosity = one_of(document, "verbosity", openai.LEVELS)
     form = section(document, "response_format")
-    request.output_format = openai.read_format(form, "response_format", "json_schema")
+    request.output_format = openai.read_format(form, "response_format", losses, "json_schema")
     stop = document.get("stop")
     request.stop = list(filter(None, [stop] if type(stop) is str else strings(document, "stop")))
     request.turns = [
         _turn(message, path, losses)
-        for message, path in each(need(document, "messages", list), "messages")
+        for message, path in each(filled(document, "messages"), "messages")
     ]
     _tools(document, request, losses)
     return request
@@ -131,12 +135,15 @@ def _content(content: Any, path: str, role: Any, losses: Losses) -> list[Text | 
             parts.append(Text(need(part, kind, str, where), cache_mark(part, where)))
         elif kind in ("image_url", "file") and role in ("user", "tool"):
             body, inner = need(part, kind, dict, where), f"{where}.{kind}"
+            losses.lose_unknown(part, frozenset({"type", kind, "cache_control"}), where)
+            losses.lose_unknown(body, _MEDIA, inner)
             if kind == "image_url":
                 media = openai.read_media("image", need(body, "url", str, inner), inner)
                 media.detail = maybe(body, "detail", str, inner)
             else:
                 media = openai.read_media("document", need(body, "file_data", str, inner), inner)
                 media.filename = maybe(body, "filename", str, inner)
+            media.path = where
             media.cache = cache_mark(part, where)
             parts.append(media)
         else:
@@ -151,6 +158,7 @@ def _tools(document: Json, request: Request, losses: Losses) -> None:
             losses.lose(f"{path}.type", "only function and custom tools can be translated")
             continue
         fields, where = need(entry, kind, dict, path), f"{path}.{kind}"
+        losses.lose_unknown(entry, frozenset({"type", kind, "cache_control"}), path)
         losses.lose_unknown(fields, _FUNCTION, where)
         tool = openai.read_tool(kind, fields, where)
         tool.cache = cache_mark(entry, path)

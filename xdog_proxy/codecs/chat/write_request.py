@@ -16,8 +16,8 @@ from xdog_proxy.model.request import (
     ToolCall,
     ToolResult,
 )
-from xdog_proxy.model.tools import arguments_text
-from xdog_proxy.wire.json import Json, dig, objects, present
+from xdog_proxy.model.tools import arguments_object
+from xdog_proxy.wire.json import Json, dig, dumps, load_object, objects, present
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
@@ -46,7 +46,7 @@ def write(request: Request, to: Destination, losses: Losses) -> Json:
             "model": to.model.wire_id,
             "stream": True,
             "stream_options": {"include_usage": True} if profile.asks_for_usage else None,
-            profile.limit_field: request.max_tokens,
+            to.model.limit_field or profile.limit_field: request.max_tokens,
             **_effort(request, to, losses),
             "temperature": request.temperature,
             "top_p": request.top_p,
@@ -68,9 +68,11 @@ def _effort(request: Request, to: Destination, losses: Losses) -> Json:
     if off and to.profile.thinking_switch:
         return {"thinking": {"type": "disabled"}}
     effort = fit_effort(request, to, losses)
-    if request.tools and to.model.chat_reasons_with_tools is False and effort not in (None, "none"):
-        losses.note("effort")
-        effort = "none"
+    if request.tools and to.model.chat_reasons_with_tools is False:
+        if effort not in (None, "none"):
+            losses.note("effort")
+        if effort or "none" in (to.model.efforts or ()):  # Its default may be to reason.
+            effort = "none"
     return {"reasoning_effort": effort}
 
 
@@ -141,7 +143,7 @@ class _Messages:
             {
                 "id": part.id,
                 "type": "function",
-                "function": {"name": part.name, "arguments": arguments_text(part)},
+                "function": {"name": part.name, "arguments": self._arguments(part)},
             }
             for part in parts
             if type(part) is ToolCall
@@ -159,6 +161,13 @@ class _Messages:
             message["tool_calls"][0].setdefault("extra_content", self._profile.unsigned_call_extra)
         if text or calls:
             self._add(message, parts)
+
+    def _arguments(self, call: ToolCall) -> str:
+        """Servers parse past arguments for their chat template, so a cut call would fail every
+        later turn. Sound ones keep their spelling, which the prompt cache has seen."""
+        if isinstance(call.arguments, str) and load_object(call.arguments) is not None:
+            return call.arguments
+        return dumps(arguments_object(call, self._losses)).decode()
 
 
 def add_reasoning(message: Json, reasoning: Reasoning) -> None:

@@ -73,6 +73,13 @@ def read_usage(usage: Any) -> UsageChunk:
 
 
 class ResponsesReader(ReplyReader):
+    known_events = frozenset(
+        {"response.output_item.added", "response.output_item.done", "error", *_ENDINGS}
+        | {"response.output_text.delta", "response.function_call_arguments.delta"}
+        | {"response.reasoning_summary_text.delta", "response.reasoning_text.delta"}
+        | {"response.refusal.delta"}
+    )
+
     def __init__(self, profile: Profile) -> None:
         super().__init__(profile)
         self._begun_calls: set[int] = set()

@@ -72,9 +72,9 @@ def read(document: Json, losses: Losses) -> Request:
     items = document.get("input")
     if type(items) is str:
         request.turns.append(Turn("user", [Text(items)]))
-    elif items is None:
+    elif not items:
         losses.refuse_if_any()  # A request that leans on stored state should be told just that.
-        raise invalid("input", "must be a string or an array")
+        raise invalid("input", "must be a string or a non-empty array")
     else:
         for item, path in each(items, "input"):
             if item.get("type") == compaction.TRIGGER:
@@ -109,7 +109,8 @@ def _controls(document: Json, request: Request, losses: Losses) -> None:
     summary = one_of(reasoning, "summary", ("auto", "concise", "detailed", "none"), "reasoning")
     request.summary = None if summary == "none" else summary
     request.verbosity = one_of(text, "verbosity", openai.LEVELS, "text")
-    request.output_format = openai.read_format(section(text, "format", "text"), "text.format")
+    form = section(text, "format", "text")
+    request.output_format = openai.read_format(form, "text.format", losses)
 
     match document.get("tool_choice"):
         case None | "auto" | "none" | "required" as mode:
