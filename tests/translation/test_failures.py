@@ -1,0 +1,165 @@
+"""A failure upstream is a failure for the client, in a form that the client acts on."""
+
+import json
+import socket
+import threading
+
+import pytest
+
+from tests.support.services import Answer, Call, error_reply, overflow_reply
+from tests.support.upstream import HangUp, Reply
+from tests.translation.rig import edited, on
+
+HALF_A_CALL = Answer("Removing.", Call("remove", '{"path":"/tmp/build"}'), piece=12)
+IN_STREAM_ERRORS = {
+    "messages": b'event: error\ndata: {"type":"error","error":'
+    b'{"type":"overloaded_error","message":"Out of hamsters"}}\n\n',
+    "responses": b'event: response.failed\ndata: {"type":"response.failed","response":'
+    b'{"status":"failed","error":{"code":"server_error","message":"Out of hamsters"}}}\n\n',
+    "chat": b'data: {"error":{"message":"Out of hamsters","code":502}}\n\n',
+}
+
+
+def up_to_half_the_arguments(frames):
+    return frames[: next(n for n, frame in enumerate(frames) if b"/tm" in frame) + 1]
+
+
+def then_reset(frames):
+    yield from up_to_half_the_arguments(frames)
+    raise HangUp
+
+
+CUTS = {
+    "clean close": up_to_half_the_arguments,
+    "reset": then_reset,
+    "half an event": lambda frames: [*up_to_half_the_arguments(frames), b'data: {"ty'],
+    "not json": lambda frames: [*up_to_half_the_arguments(frames), b"data: <html>\n\n"],
+    "nothing at all": lambda frames: [],
+}
+
+
+@on()
+@pytest.mark.parametrize("cut", CUTS)
+def test_a_cut_stream_fails_without_finishing_its_call(route, cut):
+    exchange = route.send(answer=edited(HALF_A_CALL, CUTS[cut]))
+    assert exchange.failure()["message"]
+    assert len(exchange.requests) == 1
+    events = exchange.events if exchange.response.status_code == 200 else []
+    done = [e["item"]["type"] for e in events if e.get("type") == "response.output_item.done"]
+    assert "function_call" not in done
+    assert {"type": "content_block_stop", "index": 1} not in events
+
+
+@on()
+def test_an_error_inside_a_stream_is_final_and_keeps_its_message(route):
+    def fail_midway(frames):
+        return [*up_to_half_the_arguments(frames), IN_STREAM_ERRORS[route.upstream], *frames[-3:]]
+
+    assert (
+        "Out of hamsters"
+        in route.send(answer=edited(HALF_A_CALL, fail_midway)).failure()["message"]
+    )
+
+
+@on()
+@pytest.mark.parametrize(
+    "reply",
+    [Reply.json({"error": {"message": "Out of hamsters"}}), Reply.json({}), Reply(body=b"<html>")],
+    ids=["error object", "empty object", "html"],
+)
+def test_a_200_that_holds_no_answer_is_a_failure(route, reply):
+    assert route.send(answer=reply).failure()["message"]
+
+
+@on()
+@pytest.mark.parametrize(
+    ("status", "anthropic_type"),
+    [
+        (400, "invalid_request_error"),
+        (401, "authentication_error"),
+        (429, "rate_limit_error"),
+        (500, "api_error"),
+        (529, "overloaded_error"),
+    ],
+)
+def test_an_upstream_error_keeps_its_status_and_retry_after(route, status, anthropic_type):
+    headers = {"retry-after": "7", "set-cookie": "a=b"}
+    exchange = route.send(answer=lambda r: error_reply(r, status, "Not now.", headers=headers))
+    error = exchange.error(status)
+    assert "Not now." in error["message"]
+    assert route.client.name != "messages" or error["type"] == anthropic_type
+    assert exchange.response.headers["retry-after"] == "7"
+    assert "set-cookie" not in exchange.response.headers
+    assert len(exchange.requests) == 1
+
+
+@on()
+def test_a_plain_text_error_gets_the_clients_shape(route):
+    reply = Reply(503, {"content-type": "text/plain"}, b"no healthy upstream\n")
+    assert "no healthy upstream" in route.send(answer=reply).error(503)["message"]
+
+
+def copilot_overflow(request):
+    message = "prompt token count of 900 exceeds the limit of 800"
+    return error_reply(request, 400, message, "model_max_prompt_tokens_exceeded")
+
+
+@on()
+@pytest.mark.parametrize("script", [overflow_reply, copilot_overflow])
+def test_an_overflow_takes_the_form_that_makes_the_client_compact(route, script):
+    exchange = route.send(answer=script)
+    is_responses_stream = route.client.name == "responses" and route.stream
+    assert exchange.response.status_code == (200 if is_responses_stream else 400)
+    error = exchange.failure() if is_responses_stream else exchange.error(400)
+    if route.client.name == "messages":
+        assert error["message"].startswith("prompt is too long")
+    else:
+        assert error["code"] == "context_length_exceeded"
+    if b"900" in script(exchange.request).body:
+        assert "900" in error["message"]
+        assert "800" in error["message"]
+
+
+@on("messages", "responses")
+def test_an_overflow_reported_inside_a_200_is_still_recognisable(route):
+    failed = IN_STREAM_ERRORS["responses"].replace(b"server_error", b"context_length_exceeded")
+    exchange = route.send(answer=edited(Answer(), lambda frames: [*frames[:2], failed]))
+    error = exchange.failure() if exchange.response.status_code == 200 else exchange.error(400)
+    assert route.stream or exchange.response.status_code == 400
+    assert error["message"].startswith("prompt is too long")
+
+
+@on()
+@pytest.mark.parametrize("has_begun", [False, True], ids=["before the status", "midway"])
+def test_a_client_that_leaves_ends_the_upstream_request(route, has_begun):
+    is_waiting, is_closed = threading.Event(), threading.Event()
+
+    def wait(request):
+        is_waiting.set()
+        if request.wait_for_close():
+            is_closed.set()
+        raise HangUp
+
+    def script(request):
+        def begin(frames):
+            yield from frames[:4]
+            wait(request)
+
+        return edited(HALF_A_CALL, begin)(request) if has_begun else wait(request)
+
+    route.rig.service.script = script
+    route.rig.upstream.requests.clear()
+    body = json.dumps(route.body())
+    head = f"POST {route.client.path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}"
+    with socket.create_connection(("127.0.0.1", route.rig.proxy.port)) as client:
+        client.sendall(f"{head}\r\n\r\n{body}".encode())
+        assert is_waiting.wait(10)
+    assert is_closed.wait(5)
+    assert len(route.rig.upstream.requests) == 1
+
+
+@on("messages", "chat", stream=False)
+def test_arguments_nested_near_the_parsers_limit_never_crash_the_proxy(route):
+    for depth in range(950, 1000):
+        answer = Answer(Call("f", '{"a":' * depth + "1" + "}" * depth), piece=10_000)
+        assert route.send(answer=answer).response.status_code in (200, 502)
