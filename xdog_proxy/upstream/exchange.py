@@ -67,7 +67,7 @@ class Exchange:
 
     def wind_down(self) -> None:
         """The last event has come. Wait only briefly for the end that frees the connection."""
-        self._body.socket.give_up_after(_WIND_DOWN_SECONDS)
+        self._body.give_up_after(_WIND_DOWN_SECONDS)
 
     def abandon(self) -> None:
         """Make `pump` return rather than read any more."""
@@ -133,7 +133,7 @@ class Exchange:
                 raise _Abandoned
             return flush()
 
-        self._body.socket.before_read = before_read
+        self._body.before_each_read(before_read)
         try:
             async for piece in self._pieces():
                 pieces.append(piece)
@@ -146,7 +146,7 @@ class Exchange:
             deliver()
             raise _explained(failure, self._host, self._limits) from failure
         finally:
-            self._body.socket.before_read = None
+            self._body.before_each_read(None)
         await self._body.aclose()
         deliver()
         if run := framer.finish():

@@ -20,7 +20,7 @@ import httpcore
 import httpx
 
 from xdog_proxy.errors import ConfigError
-from xdog_proxy.upstream.sockets import Backend, Socket
+from xdog_proxy.upstream.sockets import Backend, BeforeRead, Socket
 
 _IDLE_SECONDS = 50
 _BACKEND = Backend()
@@ -36,7 +36,10 @@ class _Connection(httpcore.AsyncHTTP11Connection):
 
 
 class Body(httpx.AsyncByteStream):
-    """A response body, whose connection goes back to the pool if it is read to the end."""
+    """A response body, whose connection goes back to the pool if it is read to the end.
+
+    From then on the socket may be another request's, so nothing here touches it any more.
+    """
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class Body(httpx.AsyncByteStream):
         connection: httpcore.AsyncConnectionInterface,
         idle: _Idle,
     ) -> None:
-        self.socket: Socket = response.extensions["network_stream"]
+        self._socket: Socket = response.extensions["network_stream"]
         self._response = response
         self._connection: httpcore.AsyncConnectionInterface | None = connection
         self._idle = idle
@@ -52,20 +55,28 @@ class Body(httpx.AsyncByteStream):
     def __aiter__(self) -> AsyncIterator[bytes]:
         return aiter(cast(AsyncIterable[bytes], self._response.stream))
 
+    def before_each_read(self, callback: BeforeRead | None) -> None:
+        if self._connection:
+            self._socket.before_read = callback
+
+    def give_up_after(self, seconds: float) -> None:
+        if self._connection:
+            self._socket.give_up_after(seconds)
+
     async def aclose(self) -> None:
         if connection := self._connection:
             await self._response.aclose()
             self._connection = None
             if connection.is_idle():
-                self.socket.rest(_IDLE_SECONDS)
-                self._idle.append((connection, self.socket, time.time()))
+                self._socket.rest(_IDLE_SECONDS)
+                self._idle.append((connection, self._socket, time.time()))
                 while self._idle and self._idle[0][0].has_expired():
                     self._idle.popleft()[1].abort()
 
     def abort(self) -> None:
         if self._connection:
             self._connection = None
-            self.socket.abort()
+            self._socket.abort()
 
 
 class Pool(httpx.AsyncBaseTransport):

@@ -9,6 +9,8 @@ import httpcore
 
 from xdog_proxy.deadline import Deadline
 
+BeforeRead = Callable[[], Awaitable[None] | None]
+
 _MAX_BUFFERED = 64 * 1024
 
 
@@ -16,7 +18,7 @@ class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
     _transport: asyncio.Transport
 
     def __init__(self) -> None:
-        self.before_read: Callable[[], Awaitable[None] | None] | None = None
+        self.before_read: BeforeRead | None = None
         """Called once all that was read has been used. Awaiting its result holds reading back."""
         self._loop = asyncio.get_running_loop()
         self._deadline = Deadline(self._loop, lambda: self.abort(TimeoutError()))
