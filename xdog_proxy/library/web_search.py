@@ -1,0 +1,41 @@
+"""`search`."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+from xdog_proxy.errors import ProviderError, RequestError
+from xdog_proxy.library.messages import Context, Message
+from xdog_proxy.library.remote import RemoteModel
+from xdog_proxy.library.streaming import complete
+from xdog_proxy.model.chunks import Chunk, SearchChunk
+from xdog_proxy.model.request import WebSearch
+from xdog_proxy.wire.protocols import CHAT, RESPONSES
+
+_INSTRUCTION = "Search the web before you answer, and cite the pages that you use."
+
+
+class _Searching:
+    def __init__(self, model: RemoteModel) -> None:
+        # Messages refuses a forced tool while thinking, so there the instruction has to do.
+        choice = "search" if model.to.protocol == RESPONSES else None
+        controls = model.controls | {"web_search": WebSearch("web_search"), "tool_choice": choice}
+        self._model = RemoteModel(
+            model.service, model.to, controls, model.extra_body, model.max_retries
+        )
+
+    async def stream_raw(self, context: Context) -> AsyncIterator[Chunk]:
+        searched = False
+        async with aclosing(self._model.stream_raw(context)) as chunks:
+            async for chunk in chunks:
+                searched = searched or isinstance(chunk, SearchChunk)
+                yield chunk
+        if not searched:  # An answer from memory must not pass for one from the web.
+            raise ProviderError(f"{self._model.model} answered without searching the web.")
+
+
+async def search(provider: RemoteModel, query: str) -> Message:
+    """An answer from the model's hosted web search, with its `sources`."""
+    if provider.to.protocol == CHAT:
+        raise RequestError("Web search needs a model that speaks Responses or Messages.")
+    context = Context([Message("user", query)], system=_INSTRUCTION)
+    return await complete(_Searching(provider), context)
