@@ -1,0 +1,11 @@
+"""`xdog-ai completion`"""
+
+from argparse import Namespace
+
+import shtab
+
+from xdog_proxy.cli.parser import build_parser
+
+
+def run(arguments: Namespace) -> None:
+    print(shtab.complete(build_parser(), arguments.shell))

@@ -1,0 +1,124 @@
+"""`xdog-ai doctor`"""
+
+import asyncio
+import os
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Literal
+
+from xdog_proxy import errors
+from xdog_proxy.cli import terminal
+from xdog_proxy.cli.providers import NONE_ACTIVE
+from xdog_proxy.library.messages import Context, Message
+from xdog_proxy.library.remote import RemoteModel
+from xdog_proxy.library.streaming import complete
+from xdog_proxy.providers.config import load_config
+from xdog_proxy.providers.credentials import load_logins
+from xdog_proxy.providers.demo import ECHO
+from xdog_proxy.providers.files import config_file, credentials_file, usage_file
+from xdog_proxy.providers.provider import Provider
+from xdog_proxy.providers.registry import Registry
+from xdog_proxy.proxy.records.usage import UsageRecord
+
+_Finding = tuple[Literal["ok", "warn", "FAIL"], str, str]
+_COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
+
+
+def run(arguments: Namespace) -> int:
+    findings = list(_files(arguments))
+    if all(verdict != "FAIL" for verdict, _, _ in findings):
+        try:
+            findings += asyncio.run(_services(Registry(arguments.config), arguments.generate))
+        except errors.ConfigError as error:
+            findings.append(("FAIL", "config", error.message))
+    width = max(len(subject) for _, subject, _ in findings)
+    for verdict, subject, text in findings:
+        mark = terminal.styled(f"{verdict:4}", _COLOURS[verdict], sys.stdout)
+        for line in terminal.plain(text).splitlines():
+            print(f"{mark}  {terminal.plain(subject):{width}}  {line}")
+    return int(any(verdict == "FAIL" for verdict, _, _ in findings))
+
+
+def _files(arguments: Namespace) -> Iterator[_Finding]:
+    path = arguments.config or config_file()
+    try:
+        if arguments.config or path.exists():
+            load_config(path)
+            yield "ok", "config", str(path)
+        else:
+            yield "ok", "config", f"none, and none is needed; it would be {path}"
+    except errors.ConfigError as error:
+        yield "FAIL", "config", error.message
+
+    path = credentials_file()
+    try:
+        logins = load_logins()
+        if logins and os.name == "posix" and path.stat().st_mode & 0o077:
+            yield "warn", "logins", f"Others can read {path}. Run chmod 600 on it."
+        else:
+            yield "ok", "logins", ", ".join(logins) or "none"
+    except errors.ConfigError as error:
+        yield "FAIL", "logins", error.message
+
+    try:
+        UsageRecord(usage_file()).rows(since="9999")
+        yield "ok", "usage", str(usage_file())
+    except errors.ConfigError as error:
+        yield "warn", "usage", f"{error.message} Move it away to start a new record."
+
+
+async def _services(registry: Registry, generate: str | None) -> list[_Finding]:
+    findings = list(await asyncio.gather(*map(_provider, registry.providers.values())))
+    if not findings:
+        findings.append(("warn", "providers", NONE_ACTIVE))
+    for alias, targets in registry.config.aliases.items():
+        names = (name for t in targets for name in registry.router.aliases.get(t, [t]))
+        for name in (name for name in names if "*" not in name and name != ECHO):
+            try:
+                await registry.router.resolve(name)
+            except errors.XdogError as error:
+                findings.append(("FAIL", f"alias {alias}", terminal.describe(error)))
+    if generate:
+        findings.append(await _generation(registry, registry.router.candidates(generate)[0]))
+    return findings
+
+
+async def _provider(provider: Provider) -> _Finding:
+    name, settings, started = provider.name, provider.settings, time.monotonic()
+    provider.catalog.keep_fresh()
+    await provider.catalog.settle()
+    failure = provider.catalog.failure
+    if failure is None and settings.preset.key_check_path:
+        try:
+            await provider.service.get(settings.preset.key_check_path, as_anthropic=False)
+        except errors.XdogError as error:
+            failure = error
+    if failure is None:
+        took = (time.monotonic() - started) * 1000
+        return "ok", name, f"{len(provider.models)} models, listed in {took:.0f} ms"
+    cause = terminal.describe(failure)
+    if not isinstance(failure, errors.StatusError):
+        return "FAIL", name, cause
+    if failure.status_code in (401, 403):
+        remedy = f"Run `xdog-ai login {name}`, or mend the key that {settings.why} gives."
+        return "FAIL", name, f"It refused the key. {remedy} ({cause})"
+    if failure.status_code in (404, 405):
+        return (
+            "warn",
+            name,
+            "It answers, but lists no models, so any id is passed on. "
+            "Check that base_url ends as its docs say, usually in /v1.",
+        )
+    return "FAIL", name, f"It cannot list its models now; try again later. ({cause})"
+
+
+async def _generation(registry: Registry, name: str) -> _Finding:
+    try:
+        target = await registry.router.resolve(name)
+        model = RemoteModel(target.provider.service, target.preferred(), {"max_tokens": 16})
+        await complete(model, Context([Message("user", "Say OK.")]))
+    except errors.XdogError as error:
+        return "FAIL", name, terminal.describe(error)
+    return "ok", name, f"it generates, over {model.to.protocol}"
