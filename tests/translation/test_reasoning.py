@@ -37,7 +37,7 @@ def restarted(rig, tmp_path_factory):
         yield replace(rig, proxy=proxy)
 
 
-@on("messages responses")
+@on()
 def test_reasoning_is_rebuilt_from_the_clients_history_alone(route, restarted):
     history = after_one_call(route)
     exchange = replace(route, rig=restarted).ask(history, **controls(route))
@@ -56,7 +56,7 @@ def test_reasoning_is_rebuilt_from_the_clients_history_alone(route, restarted):
     assert exchange.ignored == []
 
 
-@on("messages responses", "messages responses")
+@on(upstreams="messages responses")
 def test_hidden_and_repeated_reasoning_is_replayed_in_order(route):
     thoughts = [Reasoning(""), Reasoning("secret", redacted=True), Reasoning("Then this.")]
     history = after_one_call(route, Answer(*thoughts, READ))
@@ -74,7 +74,7 @@ def test_reasoning_survives_a_client_that_keeps_no_item_ids(route):
     assert SECRET.search(route.ask(history, **controls(route)).sent_text)
 
 
-@on("messages responses", "messages responses")
+@on(upstreams="messages responses")
 @pytest.mark.parametrize("target", ["other-messages", "other-responses", "other-chat"])
 def test_a_switch_of_model_keeps_text_and_calls_and_leaks_no_reasoning(route, target):
     exchange = route.to(target).ask(after_one_call(route), **controls(route))
@@ -115,9 +115,8 @@ def test_each_claude_generation_accepts_a_tool_loop_with_reasoning(route, model)
         exchange = route.send(history, model=model, answer=PONDERED, **controls(route))
         history += exchange.turn.replay + client.results({exchange.turn.calls[0].id: "contents"})
         history += client.system(f"{step + 1} steps taken.")
-    if client.name == "responses":
-        assert len(SECRET.findall(exchange.sent_text)) == 2
-        assert exchange.sent["thinking"]["type"] in ("enabled", "adaptive")
+    assert len(SECRET.findall(exchange.sent_text)) == 2
+    assert exchange.sent["thinking"]["type"] in ("enabled", "adaptive")
 
 
 @on("responses", "messages", stream=False)
@@ -171,6 +170,25 @@ def test_a_chat_server_gets_its_reasoning_back_in_its_own_fields(route, fields):
     call = {"index": 0, "id": "a", "function": {"name": "read", "arguments": "{}"}}
     history = after_one_call(route, chat_stream(fields, {"tool_calls": [call]}))
     assert route.ask(history, **controls(route)).sent_history[1].items() >= fields.items()
+
+
+@on(upstreams="chat")
+def test_streamed_reasoning_details_go_back_joined(route):
+    entry = {"type": "reasoning.text", "index": 0}
+    pieces = [entry | {"text": "h"}, entry | {"text": "m"}, entry | {"signature": "c2ln"}]
+    call = {"index": 0, "id": "a", "function": {"name": "read", "arguments": "{}"}}
+    reply = chat_stream(*({"reasoning_details": [p]} for p in pieces), {"tool_calls": [call]})
+    replayed = route.ask(after_one_call(route, reply), **controls(route)).sent_history[1]
+    assert replayed["reasoning_details"] == [entry | {"text": "hm", "signature": "c2ln"}]
+
+
+@on("messages", "chat")
+def test_a_late_signature_does_not_cut_the_text_in_two(route):
+    reply = chat_stream({"content": "Ans"}, {"content": "wer", "reasoning_opaque": "c2ln"})
+    turn = route.send(answer=reply).turn
+    assert [block.get("text") for block in turn.document["content"]] == ["Answer", None]
+    history = route.client.user("Hello") + turn.replay + route.client.user("Go on")
+    assert route.ask(history).sent_history[1]["reasoning_opaque"] == "c2ln"
 
 
 @on(upstreams="chat")

@@ -108,6 +108,7 @@ class ChatReader(ReplyReader):
         self._by_id: dict[str, _KnownCall] = {}
         self._stop: StopReason = "stop"
         self._blank_finish = False
+        self._has_text = False
         # Reasoning state that is not sealed yet.
         self._details: Json = {}
         self._signature = ""
@@ -167,7 +168,9 @@ class ChatReader(ReplyReader):
                 thought = inner if isinstance(inner, str) else "".join(p.text or "" for p in inner)
                 chunks += (ThinkChunk(thought), TextChunk(part.text or ""))
         elif content:
-            if self._details or self._signature:
+            # A signature that comes in mid-text waits, or it would cut the text into two blocks.
+            if not self._has_text or "field" in self._details:
+                self._has_text = True
                 chunks += self._seal()
             chunks.append(TextChunk(content))
         if delta.refusal:
