@@ -21,7 +21,7 @@ class _Event(Struct, kw_only=True):
         return self._snapshots.at(self._moment)
 
     def __repr__(self) -> str:
-        names: tuple[str, ...] = self.__match_args__
+        names = [name for name in self.__struct_fields__ if not name.startswith("_")]
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
         return f"{type(self).__name__}({fields})"
 
