@@ -1,0 +1,86 @@
+import contextlib
+import datetime
+import json
+import sqlite3
+
+import pytest
+
+from tests.support.proxy import Proxy, run_cli
+from tests.support.waiting import eventually
+
+VERSION_1 = """
+    CREATE TABLE usage (
+        day TEXT NOT NULL, model TEXT NOT NULL, requests INTEGER NOT NULL,
+        failures INTEGER NOT NULL, input_tokens INTEGER NOT NULL,
+        cache_read_tokens INTEGER NOT NULL, cache_write_tokens INTEGER NOT NULL,
+        output_tokens INTEGER NOT NULL, PRIMARY KEY (day, model));
+    INSERT INTO usage VALUES ('2026-01-01', 'a/big', 10, 1, 3000, 1500, 0, 200);
+    INSERT INTO usage VALUES ('2026-01-02', 'a/small', 2, 0, 700, 0, 0, 100);
+    PRAGMA user_version = 1;
+"""
+
+
+def usage(home, *words):
+    return json.loads(run_cli(home, "usage", "--json", *words).stdout)
+
+
+def database(home):
+    return contextlib.closing(sqlite3.connect(home / "usage.sqlite3", isolation_level=None))
+
+
+def test_two_proxies_add_to_one_record(tmp_path, config, ask):
+    with Proxy(tmp_path, config) as first, Proxy(tmp_path, None) as second:
+        for _ in range(10):
+            ask(first, stream=True)
+            ask(second, "responses")
+        ask(first, "messages/count_tokens")
+    rows = usage(tmp_path, "--since", "2d")
+    assert {row["model"] for row in rows} == {"all/open"}
+    assert rows[-1]["day"] <= datetime.date.today().isoformat()
+    names = "requests", "failures", "input_tokens", "cache_read_tokens", "output_tokens"
+    assert [sum(row[name] for row in rows) for name in names] == [20, 0, 2000, 1600, 140]
+    assert rows[-1]["cache_hit_rate"] == 0.8
+
+
+def test_a_version_1_record_is_shown_as_a_table_with_bars(tmp_path):
+    with database(tmp_path) as connection:
+        connection.executescript(VERSION_1)
+    assert run_cli(tmp_path, "usage", "--since", "all").stdout.splitlines() == [
+        "DAY         MODEL    REQUESTS  FAILED     IN  CACHE HIT  OUT  TOKENS",
+        "2026-01-01  a/big          10       1  3,000        50%  200  ████████████████",
+        "2026-01-02  a/small         2       0    700         0%  100  ████",
+        "total                      12       1  3,700        41%  300",
+    ]
+    assert [row["model"] for row in usage(tmp_path, "--since", "2026-01-02")] == ["a/small"]
+
+
+def test_counts_wait_out_a_locked_record(tmp_path, config, ask):
+    with Proxy(tmp_path, config) as proxy, database(tmp_path) as connection:
+        connection.execute("BEGIN EXCLUSIVE")
+        assert [ask(proxy).status_code for _ in range(3)] == [200] * 3
+        eventually(lambda: "locked" in proxy.stderr())
+        connection.execute("ROLLBACK")
+    assert sum(row["requests"] for row in usage(tmp_path)) == 3
+
+
+@pytest.mark.parametrize("kind", ["damaged", "newer"])
+def test_an_unusable_record_fails_no_request_and_is_left_alone(tmp_path, config, ask, kind):
+    path = tmp_path / "usage.sqlite3"
+    if kind == "damaged":
+        path.write_bytes(b"not a database" * 100)
+    else:
+        with database(tmp_path) as connection:
+            connection.execute("PRAGMA user_version = 2")
+    before = path.read_bytes()
+    with Proxy(tmp_path, config) as proxy:
+        assert ask(proxy).status_code == 200
+    shown = run_cli(tmp_path, "usage")
+    assert (shown.returncode, path.read_bytes()) == (1, before)
+    assert str(path) in shown.stderr
+    assert str(path) in proxy.stderr()
+
+
+def test_an_unclear_date_is_refused(tmp_path):
+    done = run_cli(tmp_path, "usage", "--since", "01/02/2027")
+    assert done.returncode == 1
+    assert "--since takes" in done.stderr
