@@ -17,6 +17,7 @@ from xdog_proxy.server.listener import Listener
 T = TypeVar("T")
 
 _MOST_FILES = 65536
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -32,7 +33,21 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    if sys.platform == "linux":
+        _keep_freed_memory()
     return uvloop.run(main)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would give each request's buffers back to the kernel, and fault them in again.
+
+    For an agent's history, that costs as much as all the rest of the request.
+    """
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
 
 
 @contextlib.asynccontextmanager
