@@ -88,15 +88,15 @@ def frames(run: bytes) -> Iterator[bytes]:
 
 def frames_holding(run: bytes, markers: Iterable[re.Pattern[bytes]]) -> list[Span]:
     """Where the events that hold any marker are, in order. The others are never looked at."""
-    spans = set()
+    starts: dict[int, int] = {}  # By end: searches may differ on whose a stray empty line is.
     for marker in markers:
         end = 0
         while hit := marker.search(run, end):
             ending = _EVENT_END.search(run, hit.start())
             start = end + _last_event_end(run[end : hit.start()], hit.start() - end)
             end = ending.end() if ending else len(run)
-            spans.add((start, end))
-    return sorted(spans)
+            starts[end] = start
+    return [(starts[end], end) for end in sorted(starts)]
 
 
 def payloads(run: bytes) -> list[bytes]:
