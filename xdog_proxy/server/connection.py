@@ -20,6 +20,7 @@ _CONTINUE = h11.InformationalResponse(status_code=100, headers=[], reason=b"Cont
 _REQUEST_LINE = re.compile(rb"([A-Z]+) ([^ ?\r\n]+)")
 _ABSOLUTE_FORM = re.compile(rb"https?://[^/]*")
 _MAX_QUEUED = 256 * 1024
+_OPENING_BYTES = 256
 _LINGER_SECONDS = 5
 
 
@@ -68,9 +69,7 @@ class Connection(asyncio.Protocol):
         self._parser.receive_data(data)
         if self._phase is _ANSWERING:
             # Reading goes on, within a bound, because that is how a leaving client is noticed.
-            self._queued += len(data)
-            if self._queued > _MAX_QUEUED:
-                self._transport.pause_reading()
+            self._set_queued(self._queued + len(data))
             return
         if self._phase is _IDLE:
             self._begin_head(data)
@@ -116,7 +115,7 @@ class Connection(asyncio.Protocol):
     def _begin_head(self, data: bytes) -> None:
         # Set once, so that a trickle of bytes cannot hold the connection open.
         self._deadline.set(self._app.limits.request_seconds)
-        self._phase, self._opening = _HEAD, data[:256]
+        self._phase, self._opening = _HEAD, data[:_OPENING_BYTES]
 
     def _read(self) -> None:
         try:
@@ -153,12 +152,12 @@ class Connection(asyncio.Protocol):
         if size > limits.head_bytes:
             raise self._head_too_large()
         self._app.admit(request)
-        length = headers.get(b"content-length")
-        if b"transfer-encoding" in headers or (length is None and head.method == b"POST"):
+        length = _body_length(request)
+        if length is None:
             raise RequestError("Send the body with Content-Length; chunked bodies are refused.")
-        if int(length or 0) > limits.body_bytes:
+        if length > limits.body_bytes:
             raise body_too_large(limits.body_bytes)
-        if self._parser.they_are_waiting_for_100_continue:
+        if self._parser.they_are_waiting_for_100_continue and not self._transport.is_closing():
             self._transport.write(self._parser.send(_CONTINUE))
 
     def _answer(self) -> None:
@@ -187,10 +186,7 @@ class Connection(asyncio.Protocol):
         if request is None:
             line = _REQUEST_LINE.match(self._opening)
             request = Request(b"", line[2] if line else b"", {})
-        elif parser.their_state is h11.SEND_BODY and not (
-            request.headers.get(b"content-length", b"0") != b"0"
-            or b"transfer-encoding" in request.headers
-        ):
+        elif parser.their_state is h11.SEND_BODY and _body_length(request) == 0:
             parser.next_event()  # There is no body in the way, so the connection can stay.
         self._body = []
         response = self._respond(request)
@@ -215,22 +211,28 @@ class Connection(asyncio.Protocol):
             return
         self._parser.start_next_cycle()
         self._response = self._task = None
-        waiting = self._parser.trailing_data[0]
-        if self._queued > _MAX_QUEUED >= len(waiting):
-            self._transport.resume_reading()
-            self._queued = 0
-        if waiting:
-            self._begin_head(waiting)
-            self._loop.call_soon(self._read_pipelined)
+        if waiting := self._parser.trailing_data[0]:
+            # Still ANSWERING, so that whatever arrives meanwhile counts as queued.
+            self._set_queued(len(waiting))
+            self._loop.call_soon(self._read_pipelined, waiting[:_OPENING_BYTES])
         else:
-            self._phase, self._queued = _IDLE, 0
+            self._phase = _IDLE
+            self._set_queued(0)
             self._deadline.set(self._app.limits.idle_seconds)
 
-    def _read_pipelined(self) -> None:
-        self._read()
+    def _read_pipelined(self, opening: bytes) -> None:
+        if self._phase is _ANSWERING:
+            self._begin_head(opening)
+            self._read()
         if self._phase in (_HEAD, _BODY):
-            self._queued = 0
+            self._set_queued(0)
+
+    def _set_queued(self, size: int) -> None:
+        if size > _MAX_QUEUED >= self._queued:
+            self._transport.pause_reading()
+        elif self._queued > _MAX_QUEUED >= size:
             self._transport.resume_reading()
+        self._queued = size
 
     def _linger(self) -> None:
         """Closing on unread data resets the connection, and the client would miss the answer."""
@@ -278,6 +280,14 @@ class Connection(asyncio.Protocol):
             return self._head_too_large()
         # After the colon h11 quotes the line, which may hold a key.
         return RequestError(f"The request is not valid HTTP/1.1: {str(error).partition(':')[0]}.")
+
+
+def _body_length(request: Request) -> int | None:
+    """None if a body of unknown length may follow."""
+    length = request.headers.get(b"content-length")
+    if b"transfer-encoding" in request.headers or (length is None and request.method == b"POST"):
+        return None
+    return int(length or 0)
 
 
 def body_too_large(limit: int) -> RequestError:

@@ -35,6 +35,8 @@ class Listener:
                     "or let --port 0 pick a free one."
                 ) from None
             raise ConfigError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
+        except UnicodeError:
+            raise ConfigError(f"Cannot listen on {host!r}: it is not a host name.") from None
         return int(self._server.sockets[0].getsockname()[1])
 
     async def stop(self, impatient: asyncio.Event) -> None:
