@@ -1,5 +1,6 @@
 """One request to an upstream, and its reply as a status, headers, and a body or runs of events."""
 
+import errno
 import functools
 import os
 import ssl
@@ -39,6 +40,17 @@ class _Abandoned(Exception):
     pass
 
 
+class _SentOnce(httpx.AsyncByteStream):
+    """Lets go of the body once sent: httpcore keeps its request for as long as the reply runs."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        body, self._body = self._body, b""
+        yield body
+
+
 class Exchange:
     """Use it in a `with` block: leaving ends the upstream request, if that is still running."""
 
@@ -62,6 +74,8 @@ class Exchange:
         self._body.abort()
 
     def is_stream(self, asked_for: bool) -> bool:
+        if self.status == 204:
+            return False
         kind = self._content_type
         return kind.startswith(b"text/event-stream") or (asked_for and b"json" not in kind)
 
@@ -192,7 +206,7 @@ async def open_exchange(
         "GET" if body is None else "POST",
         target,
         headers=list(sent.items()),
-        stream=httpx.ByteStream(body or b""),
+        stream=_SentOnce(body or b""),
         extensions={"timeout": {"connect": limits.connect_seconds, "read": limits.silence_seconds}},
     )
     pool = await shared_pool(ca_file)
@@ -204,10 +218,18 @@ async def open_exchange(
         raise _explained(failure, host, limits) from failure
 
 
+def _was_refused(failure: OSError) -> bool:
+    # A name with several addresses, such as localhost, fails with all their errors as one text.
+    number = f"[Errno {errno.ECONNREFUSED}]"
+    return isinstance(failure, ConnectionRefusedError) or number in str(failure)
+
+
 def _explained(failure: Exception, host: str, limits: UpstreamLimits) -> errors.ProviderError:
     match failure:
         case TimeoutError():
-            return errors.TimeoutError(f"{host} sent nothing for {limits.silence_seconds:g} s.")
+            return errors.TimeoutError(
+                f"{host} sent nothing for {limits.silence_seconds:g} s (limits.silence_seconds)."
+            )
         case compression.CorruptError():
             return errors.ProtocolError(f"The reply from {host} cannot be decoded: {failure}.")
         case ssl.SSLCertVerificationError():
@@ -215,11 +237,13 @@ def _explained(failure: Exception, host: str, limits: UpstreamLimits) -> errors.
                 f"its certificate is not trusted ({failure.verify_message}). "
                 "If it uses a private authority, set the provider's ca_file"
             )
-        case ConnectionRefusedError():
+        case OSError() if _was_refused(failure):
             cause = "connection refused. Is the server running, and is the base URL right"
             return errors.ConnectionError(f"Cannot reach {host}: {cause}?")
         case OSError(errno=int(number)) if number > 0 and not isinstance(failure, ssl.SSLError):
             cause = os.strerror(number)
+        case httpcore.ProxyError():
+            cause = f"the proxy named by HTTPS_PROXY or ALL_PROXY answered {failure}"
         case httpcore.RemoteProtocolError() if "illegal" in str(failure):
             cause = "its reply is not HTTP"  # h11 would quote the bytes, which may be a reply's.
         case _:

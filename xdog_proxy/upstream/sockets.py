@@ -16,6 +16,9 @@ _MAX_BUFFERED = 64 * 1024
 
 class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
     _transport: asyncio.Transport
+    _tcp: asyncio.Transport
+    """What is under any TLS. It is the first to know of a close, and it is the one to pause:
+    a paused TLS layer drops what it still holds when the peer closes."""
 
     def __init__(self) -> None:
         self.before_read: BeforeRead | None = None
@@ -31,13 +34,13 @@ class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
         self._failure: Exception | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        self._transport = self._tcp = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         self._received.append(data)
         self._buffered += len(data)
         if self._buffered > _MAX_BUFFERED:
-            self._transport.pause_reading()
+            self._tcp.pause_reading()
         self._wake()
 
     def eof_received(self) -> None:
@@ -69,26 +72,31 @@ class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
         if reader is not None and not reader.done():
             reader.set_result(None)
 
+    def _take_failure(self) -> Exception:
+        # Kept here, its traceback would close a cycle that holds the request until a collection.
+        failure, self._failure = cast(Exception, self._failure), None
+        return failure
+
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         if self._unsent:
-            if not self._closed:
+            if not self._tcp.is_closing():
                 self._transport.writelines(self._unsent)
             self._unsent = []
         if self.before_read is not None and (held := self.before_read()) is not None:
-            if not self._deadline_is_fixed:
-                self._deadline.clear()  # This wait is not the upstream's silence.
             await held
         if timeout is not None and not self._deadline_is_fixed:
             self._deadline.set(timeout)
         while not self._received:
             if self._failure is not None:
-                raise self._failure
+                raise self._take_failure()
             if self._closed:
                 return b""
             self._reader = self._loop.create_future()
             await self._reader
+        if not self._deadline_is_fixed:
+            self._deadline.clear()  # Time that the reader takes is not the upstream's silence.
         if self._buffered > _MAX_BUFFERED and not self._closed:
-            self._transport.resume_reading()
+            self._tcp.resume_reading()
         data = b"".join(self._received)
         self._received.clear()
         self._buffered = 0
@@ -108,6 +116,8 @@ class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
         server_hostname: str | None = None,
         timeout: float | None = None,
     ) -> "Socket":
+        if self._tcp.is_closing():
+            raise httpcore.ConnectError("it closed before the TLS handshake")
         try:
             async with asyncio.timeout(timeout):
                 transport = await self._loop.start_tls(
@@ -123,7 +133,7 @@ class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
 
     def get_extra_info(self, info: str) -> Any:
         if info == "is_readable":
-            return self._closed or bool(self._received)
+            return self._closed or self._tcp.is_closing() or bool(self._received)
         return self._transport.get_extra_info(info)
 
 
