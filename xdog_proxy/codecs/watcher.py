@@ -26,26 +26,29 @@ class Watcher(ABC):
         """The stream has had a proper last event, which may be an error."""
         self.failed = False
         self.silenced = False
-        """Nothing may follow."""
+        """Nothing may follow. Until then, a failed stream may still send its final event."""
 
     def watch(self, run: bytes) -> bytes:
         """`run` as the client should get it."""
         if self.silenced:
             return b""
         spans = sse.frames_holding(run, self.markers)
-        if not spans:
+        if not spans and not self.failed:
             return run
         pieces: list[bytes] = []
         kept = 0
         for start, end in spans:
-            frame = run[start:end]
+            if not self.failed:
+                pieces.append(run[kept:start])
+            frame, kept = run[start:end], end
             for payload in sse.payloads(frame):
                 frame = self.look(frame, payload)
-            pieces += (run[kept:start], frame)
-            kept = end
+            pieces.append(frame)
             if self.silenced:
-                return b"".join(pieces)
-        return b"".join([*pieces, run[kept:]])
+                break
+        if not self.failed:
+            pieces.append(run[kept:])
+        return b"".join(pieces)
 
     def whole(self, body: bytes) -> bytes:
         """An unstreamed reply as the client should get it."""
@@ -80,7 +83,7 @@ class Watcher(ABC):
 
 
 def locate(frame: bytes, *keys: str) -> Span | None:
-    """Where in an event the value under `keys` is."""
+    """Where in an event the string under `keys` is."""
     data = sse.data_in_place(frame)
     start, end = 0, len(data)
     for key in keys:
@@ -91,7 +94,7 @@ def locate(frame: bytes, *keys: str) -> Span | None:
         if span is None:
             return None
         start, end = start + span[0], start + span[1]
-    return start, end
+    return (start, end) if data[start : start + 1] == b'"' else None
 
 
 def parsed(payload: bytes) -> Json:

@@ -10,7 +10,7 @@ from xdog_proxy.providers.config import Limits
 from xdog_proxy.providers.registry import Registry
 from xdog_proxy.proxy import listing, routes
 from xdog_proxy.proxy.dispatch import Dispatcher
-from xdog_proxy.proxy.failures import JSON, error_reply
+from xdog_proxy.proxy.failures import JSON, SHUTTING_DOWN, error_reply
 from xdog_proxy.proxy.guard import Guard
 from xdog_proxy.proxy.job import Job
 from xdog_proxy.proxy.records.entry import Entry, begin_entry
@@ -29,7 +29,7 @@ class App:
         self._registry = registry
         self._recorder = recorder
         self._guard = Guard(api_key)
-        self._dispatcher = Dispatcher(registry, translate_chat)
+        self._dispatcher = Dispatcher(registry, translate_chat, recorder.warn)
 
     @property
     def limits(self) -> Limits:
@@ -62,6 +62,7 @@ class App:
         except XdogError as error:
             _send_error(request, response, entry, error)
         except asyncio.CancelledError:
+            _send_error(request, response, entry, SHUTTING_DOWN)  # Unheard if the client left.
             entry.status, entry.error = _CLIENT_LEFT, "cancelled"
             raise
         except Exception as bug:  # The last resort: one request's bug must not reach the others.

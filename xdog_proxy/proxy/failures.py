@@ -24,6 +24,8 @@ def error_reply(protocol: Protocol, error: XdogError) -> tuple[int, Headers, byt
 
 def send_failure(job: Job, error: XdogError, native: Profile | None) -> None:
     """`native` is the upstream's profile, if it was addressed in the client's own protocol."""
+    # Its frames hold the request's body, in a cycle that only a rare collection would free.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
     protocol = job.route.protocol
     codec = CODECS[protocol]
     if native and isinstance(error, StatusError) and _passes_untouched(error, native, protocol):

@@ -21,8 +21,7 @@ from xdog_proxy.wire.protocols import COUNT_TOKENS, EMBEDDINGS
 async def relay(job: Job, target: Target) -> None:
     to = target.speaking(job.route.protocol)
     with await target.provider.service.send(await job.compute(lambda: _call(job, to))) as exchange:
-        choices = job.field("n")
-        watcher = CODECS[to.protocol].watcher(to, job.model, choices if type(choices) is int else 1)
+        watcher = CODECS[to.protocol].watcher(to, job.model, _choices(job))
         try:
             if exchange.is_stream(job.stream):
                 await _relay_stream(job, exchange, watcher)
@@ -49,6 +48,13 @@ def _call(job: Job, to: Destination) -> Call:
         if codec.open_envelopes(document, to, job.losses):
             call.body = dumps(document)
     return call
+
+
+def _choices(job: Job) -> int:
+    """How many answers were asked for. Any `n` but a small number is the upstream's to judge."""
+    start, end = job.spans.get("n", (0, 0))
+    text = job.request.body[start:end]
+    return max(int(text), 1) if len(text) < 9 and text.isdigit() else 1
 
 
 def _whole(job: Job, body: bytes, watcher: Watcher) -> bytes:

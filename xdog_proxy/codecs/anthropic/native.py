@@ -7,7 +7,7 @@ from typing import Any
 from xdog_proxy.codecs.anthropic.read_reply import add_usage
 from xdog_proxy.codecs.anthropic.write_request import thinking_block
 from xdog_proxy.codecs.base import TurnFacts
-from xdog_proxy.codecs.watcher import ERROR_MARKER, Watcher, parsed
+from xdog_proxy.codecs.watcher import Watcher, parsed
 from xdog_proxy.errors import XdogError
 from xdog_proxy.model import envelope
 from xdog_proxy.model.losses import Losses
@@ -17,9 +17,11 @@ from xdog_proxy.wire.json import Json, dig, objects
 from xdog_proxy.wire.protocols import MESSAGES
 from xdog_proxy.wire.sse import named_event
 
+_ERROR_LINE = re.compile(rb"(?:\A|[\r\n])event: ?error[\r\n]")
+
 
 class MessagesWatcher(Watcher):
-    markers = (re.compile(rb'"message_'), ERROR_MARKER)
+    markers = (re.compile(rb'"message_'), re.compile(rb'error["\r\n]'))
 
     def __init__(self, to: Destination, client_model: str, choices: int = 1) -> None:
         restores = to.profile.restores_messages_model
@@ -38,7 +40,7 @@ class MessagesWatcher(Watcher):
                 self.ended = True
             case "error":
                 self.fail()
-            case None if event.get("error"):
+            case None if event.get("error") or _ERROR_LINE.search(frame):
                 self.fail()
         return frame
 

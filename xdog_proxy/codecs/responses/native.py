@@ -50,10 +50,12 @@ class ResponsesWatcher(Watcher):
     def look(self, frame: bytes, payload: bytes) -> bytes:
         event = parsed(payload)
         match event.get("type"):
-            case "response.completed" | "response.incomplete":
-                self.ended = True
             case "response.failed":
                 self.fail()
+            case _ if self.failed:
+                return b""
+            case "response.completed" | "response.incomplete":
+                self.ended = True
             case "error":
                 self.ended = self.failed = True  # `response.failed` may follow, and Codex needs it.
             case None if event.get("error"):
