@@ -20,7 +20,7 @@ import httpcore
 import httpx
 
 from xdog_proxy.errors import ConfigError
-from xdog_proxy.upstream.sockets import Backend, BeforeRead, Socket
+from xdog_proxy.upstream.sockets import OWN_SOCKET, Backend, BeforeRead, Socket
 
 _IDLE_SECONDS = 50
 _BACKEND = Backend()
@@ -29,8 +29,8 @@ _Idle = deque[tuple[httpcore.AsyncConnectionInterface, Socket, float]]
 
 
 class _Connection(httpcore.AsyncHTTP11Connection):
-    def __init__(self, origin: httpcore.Origin, socket: Socket) -> None:
-        super().__init__(origin, socket)
+    def __init__(self, origin: httpcore.Origin, stream: httpcore.AsyncNetworkStream) -> None:
+        super().__init__(origin, stream)
         # Only one task at a time ever holds a connection, and this lock yields to the loop.
         self._state_lock = contextlib.nullcontext()  # type: ignore[assignment]
 
@@ -47,7 +47,7 @@ class Body(httpx.AsyncByteStream):
         connection: httpcore.AsyncConnectionInterface,
         idle: _Idle,
     ) -> None:
-        self._socket: Socket = response.extensions["network_stream"]
+        self._socket: Socket = response.extensions["network_stream"].get_extra_info(OWN_SOCKET)
         self._response = response
         self._connection: httpcore.AsyncConnectionInterface | None = connection
         self._idle = idle
@@ -151,7 +151,8 @@ def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:
         proxy = None
     if proxy is None or proxy.url.scheme not in ("http", "https"):
         raise ConfigError(f"{url.scheme.upper()}_PROXY or ALL_PROXY must be an http(s):// URL.")
-    return httpcore.Proxy(str(proxy.url), auth=proxy.raw_auth)
+    tls = _tls_context(None) if proxy.url.scheme == "https" else None
+    return httpcore.Proxy(str(proxy.url), auth=proxy.raw_auth, ssl_context=tls)
 
 
 _pools: dict[tuple[asyncio.AbstractEventLoop, str | None], tuple[Pool, object]] = {}

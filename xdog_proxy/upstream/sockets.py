@@ -1,24 +1,24 @@
 """httpcore's network backend on plain asyncio, which costs far less per read than anyio."""
 
 import asyncio
-import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 import httpcore
 
 from xdog_proxy.deadline import Deadline
+from xdog_proxy.upstream.tls import Stream
 
 BeforeRead = Callable[[], Awaitable[None] | None]
+
+OWN_SOCKET = "own_socket"
+"""Ask any stream for this to get the `Socket` beneath it."""
 
 _MAX_BUFFERED = 64 * 1024
 
 
-class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
+class Socket(asyncio.Protocol, Stream):
     _transport: asyncio.Transport
-    _tcp: asyncio.Transport
-    """What is under any TLS. It is the first to know of a close, and it is the one to pause:
-    a paused TLS layer drops what it still holds when the peer closes."""
 
     def __init__(self) -> None:
         self.before_read: BeforeRead | None = None
@@ -34,13 +34,13 @@ class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
         self._failure: Exception | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = self._tcp = cast(asyncio.Transport, transport)
+        self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         self._received.append(data)
         self._buffered += len(data)
         if self._buffered > _MAX_BUFFERED:
-            self._tcp.pause_reading()
+            self._transport.pause_reading()
         self._wake()
 
     def eof_received(self) -> None:
@@ -79,7 +79,7 @@ class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         if self._unsent:
-            if not self._tcp.is_closing():
+            if not self._transport.is_closing():
                 self._transport.writelines(self._unsent)
             self._unsent = []
         if self.before_read is not None and (held := self.before_read()) is not None:
@@ -96,7 +96,7 @@ class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
         if not self._deadline_is_fixed:
             self._deadline.clear()  # Time that the reader takes is not the upstream's silence.
         if self._buffered > _MAX_BUFFERED and not self._closed:
-            self._tcp.resume_reading()
+            self._transport.resume_reading()
         data = b"".join(self._received)
         self._received.clear()
         self._buffered = 0
@@ -110,31 +110,10 @@ class Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
     async def aclose(self) -> None:
         self.abort()
 
-    async def start_tls(
-        self,
-        ssl_context: ssl.SSLContext,
-        server_hostname: str | None = None,
-        timeout: float | None = None,
-    ) -> "Socket":
-        if self._tcp.is_closing():
-            raise httpcore.ConnectError("it closed before the TLS handshake")
-        try:
-            async with asyncio.timeout(timeout):
-                transport = await self._loop.start_tls(
-                    self._transport, self, ssl_context, server_hostname=server_hostname
-                )
-        except BaseException as error:
-            self.abort()
-            if isinstance(error, TimeoutError):
-                raise httpcore.ConnectTimeout("the TLS handshake timed out") from None
-            raise
-        self._transport = cast(asyncio.Transport, transport)
-        return self
-
     def get_extra_info(self, info: str) -> Any:
         if info == "is_readable":
-            return self._closed or self._tcp.is_closing() or bool(self._received)
-        return self._transport.get_extra_info(info)
+            return self._transport.is_closing() or bool(self._received)
+        return self if info == OWN_SOCKET else self._transport.get_extra_info(info)
 
 
 class Backend(httpcore.AsyncNetworkBackend):
