@@ -75,7 +75,8 @@ class Proxy:
 
     def __exit__(self, *exc_info: object) -> None:
         self._cleanup.close()
-        assert "Traceback" not in self._final_stderr, self._final_stderr
+        _, marker, trace = self._final_stderr.partition("Traceback")
+        assert not marker, marker + trace[:4000]
 
     def stderr(self) -> str:
         if not self._log.exists():

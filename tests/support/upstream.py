@@ -89,12 +89,13 @@ class MockUpstream:
         *,
         tls: ssl.SSLContext | None = None,
         models: Iterable[str | dict[str, Any]] | None = ("mock-model",),
+        port: int = 0,
     ) -> None:
         self.handler = handler
         self.models = None if models is None else list(models)
         self.requests: list[Request] = []
         self._tls = tls
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._listener = socket.create_server(("127.0.0.1", port), backlog=1024)
         self._connections: dict[int, socket.socket] = {}
         self._failures: list[Exception] = []
         self._acceptor = threading.Thread(target=self._accept, daemon=True)

@@ -1,0 +1,66 @@
+"""The native relay finds events and names by searching bytes. Parsing everything must agree."""
+
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.fuzzing import fuzz
+from xdog_proxy.codecs.registry import CODECS
+from xdog_proxy.errors import ProtocolError
+from xdog_proxy.model.profile import Destination, Model, Profile
+from xdog_proxy.wire import sse
+from xdog_proxy.wire.protocols import CHAT, PROTOCOLS, RESPONSES
+
+
+def documents(keys, leaves):
+    def objects(values):
+        return st.dictionaries(st.sampled_from(keys), values, max_size=4)
+
+    def containers(values):
+        return objects(values) | st.lists(values, max_size=2)
+
+    return objects(st.recursive(st.sampled_from(leaves), containers, max_leaves=4))
+
+
+def watcher_of(protocol):
+    to = Destination(protocol, "up", Model(id="ours", wire_id="theirs"), Profile())
+    return CODECS[protocol].watcher(to, "ours", 1)
+
+
+def run_of(events):
+    return b"".join(b"data: %s\n\n" % json.dumps(event).encode() for event in events)
+
+
+naming = documents(["model", "choices", "response", "id"], ["theirs", "model", "other", None])
+hostile = documents(
+    [
+        *("type", "error", "usage", "choices", "finish_reason", "index", "message", "response"),
+        *("model", "id", "input_tokens", "prompt_tokens", "sequence_number", "created_at"),
+    ],
+    ["error", "message_start", "message_delta", "response.completed", "\ud800", None, -1, 10**30],
+)
+
+
+@fuzz
+@given(st.sampled_from([CHAT, RESPONSES]), st.lists(st.lists(naming, max_size=3), max_size=3))
+def test_the_name_is_restored_in_its_own_place_and_no_other(protocol, runs):
+    watcher = watcher_of(protocol)
+    for events in filter(None, runs):
+        relayed = watcher.watch(run_of(events))
+        expected = json.loads(json.dumps(events))
+        for event in expected:
+            holder = event if protocol == CHAT else event.get("response")
+            if isinstance(holder, dict) and isinstance(holder.get("model"), str):
+                holder["model"] = "ours"
+        assert relayed == run_of(expected)
+
+
+@fuzz
+@given(st.sampled_from(PROTOCOLS), st.lists(hostile, min_size=1, max_size=4))
+def test_events_of_any_shape_fare_the_same_together_and_apart(protocol, events):
+    together, apart = watcher_of(protocol), watcher_of(protocol)
+    relayed = together.watch(run_of(events))
+    assert relayed == b"".join(apart.watch(run_of([event])) for event in events)
+    assert (together.ended, together.usage) == (apart.ended, apart.usage)
+    assert len(sse.payloads(together.closing(ProtocolError("Cut short.")))) == 1
