@@ -1,0 +1,1 @@
+from tests.support.relay_fixtures import relay, route, shared_relay  # noqa: F401
