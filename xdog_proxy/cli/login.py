@@ -2,17 +2,28 @@
 
 import asyncio
 import difflib
+import functools
 import getpass
+import re
 import shlex
 import sys
 import threading
 from argparse import Namespace
 from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from xdog_proxy.cli import terminal
-from xdog_proxy.errors import ConfigError, StatusError
+from xdog_proxy.errors import ConfigError, ProviderError
 from xdog_proxy.model.profile import Model
-from xdog_proxy.providers.config import Config, checked_secret, checked_url, load_config
+from xdog_proxy.providers.config import (
+    Config,
+    ProviderConfig,
+    checked_secret,
+    checked_url,
+    load_config,
+)
 from xdog_proxy.providers.copilot.device_flow import sign_in
 from xdog_proxy.providers.copilot.github import GitHub
 from xdog_proxy.providers.credentials import Login, editing_logins, load_logins
@@ -21,6 +32,10 @@ from xdog_proxy.providers.presets import COPILOT, PRESETS
 from xdog_proxy.providers.provider import Provider
 from xdog_proxy.providers.settings import Settings, settings_for
 
+_NOT_FOR_CHAT = re.compile(
+    r"embed|minilm|whisper|tts|dall-e|image|moderation|audio|davinci|babbage"
+)
+
 
 def run(arguments: Namespace) -> None:
     name: str = arguments.name
@@ -28,41 +43,46 @@ def run(arguments: Namespace) -> None:
     config = load_config(path) if path else Config()
     if name not in PRESETS and name not in config.providers:
         raise _unknown(name, config)
-    load_logins()  # A damaged file should stop us before the user has done any work.
-    base_url = _url("--base-url", arguments.base_url)
-    settings = settings_for(name, config, path, Login(base_url=base_url))
-    if base_url and settings.base_url != base_url:
+    table = config.providers.get(name) or ProviderConfig()
+    if table.api_key or table.api_key_env:
+        raise ConfigError(f"{path} already sets the key of {name}. Remove it there to use a login.")
+    if arguments.base_url and table.base_url:
         raise ConfigError(f"{path} already sets the base_url of {name}. Change it there.")
 
+    # A renewed login keeps its addresses, or the new secret would go to the public host.
+    earlier = load_logins().get(name) or Login()
+    login = Login(base_url=_url("--base-url", arguments.base_url) or earlier.base_url)
+    settings_with = functools.partial(settings_for, name, config, path)
+    settings = settings_with(login)
     if settings.preset is PRESETS[COPILOT]:
-        github_url = arguments.github_url
-        if github_url and "://" not in github_url:
-            github_url = f"https://{github_url}"
-        github = GitHub(_url("--github-url", github_url), settings.ca_file)
-        token = asyncio.run(sign_in(github, _show_code, lambda: terminal.tell(".", end="")))
-        terminal.tell("")
-        login = Login(base_url=base_url, github_token=token, github_url=github_url and github.url)
+        github_url = _github_url(arguments.github_url) or earlier.github_url
+        token = _sign_in(GitHub(github_url, settings.ca_file))
+        login = replace(login, github_token=token, github_url=github_url)
     elif arguments.github_url:
         raise ConfigError("--github-url is only for copilot.")
     elif not settings.base_url:
         raise ConfigError(f"{name} has no usual address. Give yours with --base-url.")
     else:
-        login = Login(api_key=_read_key(settings), base_url=base_url)
+        login = replace(login, api_key=_read_key(settings))
 
-    settings = settings_for(name, config, path, login)
-    if login.api_key and settings.api_key != login.api_key:
-        raise ConfigError(f"{path} already sets the key of {name}. Remove it there to use a login.")
-    models = asyncio.run(_check(settings))
+    models = asyncio.run(_check(settings_with(login)))
     with editing_logins() as logins:
         logins[name] = login
-    usable = [model.id for model in models if model.protocols and not model.unavailable]
-    example = shlex.quote(usable[0]) if usable else "MODEL"
-    terminal.tell(f"Logged in to {name}, which lists {len(models)} models.", "green")
+    _suggest(name, models)
+
+
+def _suggest(name: str, models: list[Model]) -> None:
+    usable = [model for model in models if model.protocols and not model.unavailable]
+    # Plain lists mix in models that cannot chat, and say so only in their names.
+    ids = [model.id for model in usable if not _NOT_FOR_CHAT.search(model.id)]
+    example = ids[0] if ids else "MODEL"
+    listed = f", which lists {len(models)} model{'s' * (len(models) > 1)}" if models else ""
+    terminal.tell(f"Logged in to {name}{listed}.", "green")
     terminal.tell(
         f"The login is in {credentials_file()}. Try:\n"
         f"  xdog-ai models {name}\n"
-        f'  xdog-ai chat {name} {example} "Hello"\n'
-        f"  xdog-ai run claude --model {name}/{example}"
+        f'  xdog-ai chat {name} {shlex.quote(example)} "Hello"\n'
+        f"  xdog-ai run claude --model {shlex.quote(f'{name}/{example}')}"
     )
 
 
@@ -83,6 +103,17 @@ def _url(option: str, url: str | None) -> str | None:
         raise ConfigError(f"{option} {error}.") from None
 
 
+def _github_url(url: str | None) -> str | None:
+    return _url("--github-url", f"https://{url}" if url and "://" not in url else url)
+
+
+def _sign_in(github: GitHub) -> str:
+    try:
+        return asyncio.run(sign_in(github, _show_code, lambda: terminal.tell(".", end="")))
+    finally:
+        terminal.tell("")
+
+
 def _show_code(page: str, code: str) -> None:
     terminal.tell(f"Open {page} and enter the code {code}", "bold")
     terminal.tell("Waiting for GitHub", end="")
@@ -98,7 +129,7 @@ def _read_key(settings: Settings) -> str | None:
         key = sys.stdin.buffer.readline().decode("utf-8-sig", errors="replace")
     elif needs_key:
         try:
-            key = getpass.getpass(f"API key for {settings.name} (not shown): ")
+            key = getpass.getpass(f"API key for {settings.name} at {settings.base_url} (hidden): ")
         except EOFError:
             key = ""
     else:
@@ -118,8 +149,17 @@ async def _check(settings: Settings) -> list[Model]:
         if settings.preset.key_check_path:
             await provider.service.get(settings.preset.key_check_path, as_anthropic=False)
         return await provider.list_models()
-    except StatusError as error:
-        verdict = "refused the key" if error.status_code in (401, 403) else "listed no models"
-        raise ConfigError(
-            f"{settings.name} {verdict}, so nothing was saved. {terminal.describe(error)}"
-        ) from None
+    except ProviderError as error:
+        name, status, cause = settings.name, error.status_code, terminal.describe(error)
+        # An outage should not cost the user a trip through the browser, and a server that the
+        # config describes need not have a list.
+        if (settings.github_token and error.retryable) or (status == 404 and name not in PRESETS):
+            terminal.tell(f"The login could not be checked. {cause}", "yellow")
+            return []
+        advice = ""
+        if status in (401, 403) and not (settings.api_key or settings.github_token):
+            advice = f" It wants a key: pipe one to `xdog-ai login {name}`."
+        elif status == 404 and not urlsplit(settings.base_url or "").path:
+            advice = " Most base URLs end in /v1."
+        verdict = "refused the login" if status in (401, 403) else "listed no models"
+        raise ConfigError(f"{name} {verdict}, so nothing was saved.{advice} {cause}") from None

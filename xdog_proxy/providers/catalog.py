@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from xdog_proxy.errors import XdogError
+from xdog_proxy.errors import ProviderError, XdogError
 from xdog_proxy.model.profile import Model
 from xdog_proxy.providers.files import write_privately
 
@@ -58,7 +58,7 @@ class Catalog:
             self.failure = error
             return
         except TimeoutError:
-            self.failure = XdogError("Listing its models timed out.", status_code=504)
+            self.failure = ProviderError("Listing its models timed out.", status_code=504)
             return
         self.failure = None
         self._adopt(models)

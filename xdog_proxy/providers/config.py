@@ -50,6 +50,12 @@ def checked_secret(text: str) -> str:
     return text
 
 
+def _literal(text: str) -> str:
+    if re.search(r"\$\{\w+}|\{env:\w+}|(?:^| )(?:\$[A-Z_]+|%[A-Z_]+%)$|^os\.environ/", text):
+        raise ValueError("names a variable, and those are not expanded here; use api_key_env")
+    return text
+
+
 def _variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name):
         raise ValueError("must be the name of a variable; for the key itself use api_key")
@@ -66,7 +72,7 @@ def _header_name(name: str) -> str:
 
 def _provider_name(name: str) -> str:
     if name == DEMO or not re.fullmatch(r"[\w.-]+", name):
-        raise ValueError(f"a provider's name takes letters, digits, . _ and -, and is not {DEMO}")
+        raise ValueError(f"must be named with letters, digits, . _ and -, and not {DEMO}")
     return name
 
 
@@ -77,7 +83,8 @@ def _preset(name: str) -> str:
 
 
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-_Secret = Annotated[str, AfterValidator(checked_secret)]
+_Secret = Annotated[str, AfterValidator(checked_secret), AfterValidator(_literal)]
+_Name = Annotated[str, Field(min_length=1)]
 _Count = Annotated[int, Field(gt=0)]
 _Seconds = Annotated[float, Field(gt=0, le=10**7)]
 
@@ -87,7 +94,7 @@ class _Table(BaseModel):
 
 
 class ModelConfig(_Table):
-    wire_id: str | None = None
+    wire_id: _Name | None = None
     protocols: Annotated[list[Protocol], _OneOrMore] | None = None
     context_window: _Count | None = None
     max_output_tokens: _Count | None = None
@@ -101,9 +108,11 @@ class ProviderConfig(_Table):
     preset: Annotated[str, AfterValidator(_preset)] | None = None
     base_url: Annotated[str, AfterValidator(checked_url)] | None = None
     protocols: Annotated[list[Protocol], Field(min_length=1), _OneOrMore] | None = None
-    api_key: _Secret | None = Field(None, repr=False)
+    api_key: _Secret | None = Field(default=None, repr=False)
     api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
-    headers: dict[Annotated[str, AfterValidator(_header_name)], _Secret] = Field({}, repr=False)
+    headers: dict[Annotated[str, AfterValidator(_header_name)], _Secret] = Field(
+        default={}, repr=False
+    )
     ca_file: str | None = None
     unsupported: list[Feature] = []
     models: dict[str, ModelConfig] = {}
@@ -132,7 +141,7 @@ class Limits(_Table):
 class Config(_Table):
     translate_chat: bool = False
     providers: dict[Annotated[str, AfterValidator(_provider_name)], ProviderConfig] = {}
-    aliases: dict[str, Annotated[list[str], Field(min_length=1), _OneOrMore]] = {}
+    aliases: dict[str, Annotated[list[_Name], Field(min_length=1), _OneOrMore]] = {}
     limits: Limits = Field(default_factory=Limits.model_construct)
 
 
@@ -146,7 +155,8 @@ def load_config(path: Path) -> Config:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(
             f'{path} is not valid TOML: {error}. Text needs plain "quotes", and so does a name '
-            "with a dot, colon, slash or star in it; a Windows path needs 'single quotes'."
+            "with a dot, colon, slash or star in it; a Windows path needs 'single quotes'. "
+            "Pasted text may hide curly quotes or no-break spaces."
         ) from None
     try:
         return Config.model_validate(document)
@@ -162,13 +172,26 @@ def _problem(found: Any) -> str:
     is_table = isinstance(found["input"], dict)
     if is_table and (keys[0] == "aliases" or keys[2:3] == ["models"]) and found["input"]:
         return f'{where} is a table here. Put a name that has a dot in "quotes".'
+    if len(keys) > 1 and keys[-1] == "translate_chat":  # As when it is added to the end.
+        return f"{where} belongs at the top of the file, above every [table]."
     if found["type"] != "extra_forbidden":
-        message = found["msg"].removeprefix("Value error, ").replace("Input should", "should")
-        return f"{where} {re.sub('a valid dictionary.*', 'a table', message)}."
+        return f"{where} {_expectation(found)}."
     tables: dict[int, type[_Table]] = {1: Config, 2: Limits, 3: ProviderConfig}
     table = tables.get(len(keys), ModelConfig)
     if close := difflib.get_close_matches(keys[-1].lower(), table.model_fields, 1):
         return f"{where} is not a setting. Did you mean {close[0]}?"
-    if keys[-1] in Config.model_fields:
-        return f"{where} belongs at the top of the file, above every [table]."
+    if table is Config and keys[-1] in ProviderConfig.model_fields:
+        return f"{where} belongs under a [providers.NAME] heading."
+    if table is Config and is_table:
+        return f"{where} is not a setting. Did you mean [providers.{where}]?"
     return f"{where} is not a setting. This table takes {', '.join(table.model_fields)}."
+
+
+def _expectation(found: Any) -> str:
+    kind = found["type"]
+    if kind in ("int_type", "float_type", "bool_type") and isinstance(found["input"], str):
+        return f"should be {'true or false' if kind == 'bool_type' else 'a number'}, with no quotes"
+    if kind.endswith("too_short"):
+        return "should not be empty"
+    message = found["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    return re.sub("a valid dictionary.*", "a table", message)

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Final, Literal
 
 import msgspec
 
 from xdog_proxy.errors import ConfigError
+from xdog_proxy.providers.config import checked_url
 from xdog_proxy.providers.files import credentials_file, write_privately
 
-_VERSION = 1
+_VERSION: Final = 1
 _LOCK_SECONDS = 10
 
 
@@ -18,6 +20,10 @@ class Login(msgspec.Struct, frozen=True, omit_defaults=True):
     github_token: str | None = None
     github_url: str | None = None
 
+    def __post_init__(self) -> None:
+        for url in filter(None, (self.base_url, self.github_url)):
+            checked_url(url)
+
     def __repr__(self) -> str:
         return "Login(...)"
 
@@ -26,7 +32,8 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-class _File(_Versioned):
+class _File(msgspec.Struct):
+    version: Literal[1]
     logins: dict[str, Login]
 
 
@@ -34,7 +41,7 @@ def load_logins() -> dict[str, Login]:
     path = credentials_file()
     try:
         data = path.read_text(encoding="utf-8-sig")
-        if msgspec.json.decode(data, type=_Versioned).version != _VERSION:
+        if msgspec.json.decode(data, type=_Versioned).version > _VERSION:
             raise ConfigError(f"{path} was written by a newer xdog-proxy. Upgrade to use it.")
         return msgspec.json.decode(data, type=_File).logins
     except (FileNotFoundError, NotADirectoryError):
@@ -58,7 +65,8 @@ def editing_logins() -> Iterator[dict[str, Login]]:
         with FileLock(path.with_suffix(".lock"), timeout=_LOCK_SECONDS, mode=0o600):
             logins = load_logins()
             yield logins
-            write_privately(path, msgspec.json.format(msgspec.json.encode(_File(_VERSION, logins))))
+            document = msgspec.json.format(msgspec.json.encode(_File(_VERSION, logins)))
+            write_privately(path.resolve(), document + b"\n")  # A link stays a link.
     except OSError as error:
         cause = error.strerror or "another process holds its lock"
         raise ConfigError(f"Cannot write {path}: {cause}.") from None

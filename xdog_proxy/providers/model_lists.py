@@ -32,6 +32,7 @@ _ENDPOINTS: dict[str, Protocol] = {
     "/responses": RESPONSES,
     "/chat/completions": CHAT,
 }
+_DISABLED = "it is disabled; read its terms and enable it in your Copilot settings"
 
 
 def read_models(page: Any, protocols: tuple[Protocol, ...], prefix: str) -> list[Model]:
@@ -64,9 +65,8 @@ def _model(entry: Json, model_id: str, protocols: tuple[Protocol, ...]) -> Model
         efforts=_efforts(entry),
         thinking=_thinking(capabilities),
         vision=vision if isinstance(vision, bool) else None,
-        unavailable="its terms have not been accepted; enable it in your Copilot settings"
-        if dig(entry, "policy", "state") not in (None, "enabled")
-        else None,
+        # An unconfigured policy may inherit either state, so the service has the last word there.
+        unavailable=_DISABLED if dig(entry, "policy", "state") == "disabled" else None,
     )
 
 

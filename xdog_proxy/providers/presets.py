@@ -52,7 +52,7 @@ def _compatible(*unsupported: Feature, **quirks: object) -> Profile:
 
 PRESETS: dict[str, Preset] = {
     COPILOT: Preset(
-        "https://api.githubcopilot.com",
+        None,  # GitHub names the address along with each token.
         None,
         (CHAT,),
         Profile(
@@ -121,14 +121,24 @@ PRESETS: dict[str, Preset] = {
         "MISTRAL_API_KEY",
         (CHAT,),
         _compatible(
-            "user", efforts=(), asks_for_usage=False, call_id_length=9, max_embedding_inputs=128
+            "user",
+            efforts=(),
+            asks_for_usage=False,
+            call_id_length=9,
+            max_embedding_inputs=128,
+            learns_refusals=True,
         ),
     ),
     "xai": Preset(
         "https://api.x.ai/v1",
         "XAI_API_KEY",
         (RESPONSES, CHAT),
-        Profile(key_header=_BEARER, output_excludes_reasoning=True, rewords_overflow=True),
+        Profile(
+            key_header=_BEARER,
+            output_excludes_reasoning=True,
+            rewords_overflow=True,
+            learns_refusals=True,
+        ),
     ),
     "together": Preset("https://api.together.ai/v1", "TOGETHER_API_KEY", (CHAT,), _compatible()),
     "azure": Preset(

@@ -73,16 +73,14 @@ class Provider:
                     raise catalog.failure.with_traceback(None)
             declared = model_id in self.models
             await catalog.settle(_WAIT_IF_DECLARED_SECONDS if declared else _WAIT_SECONDS)
-        if model := self.models.get(model_id) or self._respelled(model_id):
-            return model
-        if catalog.listed:  # The model may be newer than our list.
-            catalog.keep_fresh(_RECHECK_SECONDS)
+        model = self._known(model_id)
+        if catalog.listed and (model is None or model.unavailable):
+            catalog.keep_fresh(_RECHECK_SECONDS)  # It may have been added or enabled since.
             await catalog.settle(_WAIT_SECONDS)
-            if model := self.models.get(model_id) or self._respelled(model_id):
-                return model
-        if not catalog.listed:
-            return with_family_rules(self._unlisted(model_id))
-        raise self._not_found(model_id)
+            model = self._known(model_id)
+        if model is None and catalog.listed:
+            raise self._not_found(model_id)
+        return model or with_family_rules(self._unlisted(model_id))
 
     def _unlisted(self, model_id: str) -> Model:
         return Model(id=model_id, wire_id=model_id, protocols=self.settings.protocols)
@@ -90,9 +88,10 @@ class Provider:
     def _index(self, listed: list[Model]) -> None:
         by_id: dict[str, Model] = {}
         for model in listed:
+            if self.settings.protocols_are_chosen:
+                chosen = tuple(p for p in self.settings.protocols if p in model.protocols)
+                model = replace(model, protocols=chosen or model.protocols)
             by_id.setdefault(model.id, model)
-            if self.settings.protocols_are_chosen and model.protocols:
-                by_id[model.id] = replace(by_id[model.id], protocols=self.settings.protocols)
         models = dict(by_id)
         for model_id, declared in self.settings.models.items():
             wire_id = declared.wire_id or model_id
@@ -104,19 +103,23 @@ class Provider:
             base = by_id.get(wire_id) or self._unlisted(wire_id)
             models[model_id] = replace(base, id=model_id, **overrides)
         self.models = {model_id: with_family_rules(model) for model_id, model in models.items()}
+        self._by_spelling: dict[str, list[Model]] = {}
+        self._by_undated: dict[str, list[Model]] = {}
+        for model_id, model in self.models.items():
+            self._by_spelling.setdefault(_spelling(model_id), []).append(model)
+            self._by_undated.setdefault(_DATE.sub("", _spelling(model_id)), []).append(model)
 
-    def _respelled(self, model_id: str) -> Model | None:
-        """The one model that differs only in dots for dashes, a date, or a `:latest` tag."""
+    def _known(self, model_id: str) -> Model | None:
+        """That model, or the only one that differs in dots for dashes, a date or `:latest`."""
+        if model := self.models.get(model_id):
+            return model
         wanted = _spelling(model_id.removeprefix(self.settings.preset.model_prefix))
-        spellings = [(_spelling(known), model) for known, model in self.models.items()]
-        for matches in (
-            [model for known, model in spellings if known == wanted],
-            [model for known, model in spellings if known == _DATE.sub("", wanted)],
-            [model for known, model in spellings if _DATE.sub("", known) == wanted],
-        ):
-            if matches:
-                return matches[0] if len(matches) == 1 else None
-        return None
+        matches = (
+            self._by_spelling.get(wanted)
+            or self._by_spelling.get(_DATE.sub("", wanted))
+            or self._by_undated.get(wanted, [])
+        )
+        return matches[0] if len(matches) == 1 else None
 
     def _not_found(self, model_id: str) -> RequestError:
         shown = model_id[:200]

@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from xdog_proxy.providers.config import Config, load_config
 from xdog_proxy.providers.credentials import load_logins
@@ -13,6 +14,14 @@ from xdog_proxy.providers.settings import active_settings
 _CHECK_SECONDS = 0.01
 
 
+class _Stamp(NamedTuple):
+    written: float
+    changed: int
+    """Also moves when permissions are mended."""
+    size: int
+    inode: int
+
+
 class Registry:
     config: Config
     router: Router
@@ -20,48 +29,60 @@ class Registry:
     def __init__(self, config_path: Path | None = None) -> None:
         self.config_path = config_path or config_file()
         self.providers: dict[str, Provider] = {}
-        self._config_is_required = config_path is not None
         self._files = (self.config_path, credentials_file())
         self._stamps = list(map(_stamp, self._files))
         self._checked_at = 0.0
-        self._load()
+        self._path_in_use = config_path
+        self._logins = load_logins()
+        self._load_config()
 
     def reload_if_edited(self) -> bool:
-        """True if there was an edit. A broken one raises, once, and changes nothing."""
+        """True if there was an edit. A broken file raises, once, and its last good state stays."""
         now = time.monotonic()
         if now - self._checked_at < _CHECK_SECONDS:
             return False
         self._checked_at = now
         stamps = list(map(_stamp, self._files))
-        if stamps == self._stamps:
+        if stamps == self._stamps or any(map(_is_being_saved, stamps)):
             return False
-        # Editors remove a file for a moment as they save it; key variables must not take over then.
-        self._config_is_required = self._config_is_required or self._stamps[0] is not None
-        self._stamps = stamps
-        self._load()
+        logins_changed, self._stamps = stamps[1] != self._stamps[1], stamps
+        try:
+            if logins_changed:
+                self._logins = load_logins()
+                self._apply(self.config, self._path_in_use)  # Even if the config is broken.
+        finally:
+            self._load_config()
         return True
 
     def fetch_catalogs(self) -> None:
         for provider in self.providers.values():
             provider.catalog.keep_fresh()
 
-    def _load(self) -> None:
-        path = self.config_path if self._config_is_required or self._stamps[0] else None
-        config = load_config(path) if path else Config.model_construct()
+    def _load_config(self) -> None:
+        # Editors remove a file for a moment as they save it; key variables must not take over then.
+        path = self.config_path if self._stamps[0] else self._path_in_use
+        self._apply(load_config(path) if path else Config.model_construct(), path)
+
+    def _apply(self, config: Config, path: Path | None) -> None:
         providers = {}
-        for settings in active_settings(config, path, load_logins()):
+        for settings in active_settings(config, path, self._logins):
             # An unchanged provider keeps its token, its catalog and what it has learnt.
             known = self.providers.get(settings.name)
             providers[settings.name] = (
                 known if known and known.settings == settings else Provider(settings)
             )
-        self.config, self.providers = config, providers
+        self.config, self.providers, self._path_in_use = config, providers, path
         self.router = Router(providers, config.aliases)
 
 
-def _stamp(path: Path) -> tuple[int, int, int] | None:
+def _is_being_saved(stamp: _Stamp | None) -> bool:
+    """Many editors empty a file and then write it, and an empty config is a valid one."""
+    return stamp is not None and stamp.size == 0 and abs(time.time() - stamp.written) < 1
+
+
+def _stamp(path: Path) -> _Stamp | None:
     try:
         status = path.stat()
     except OSError:
         return None
-    return status.st_mtime_ns, status.st_size, status.st_ino
+    return _Stamp(status.st_mtime, status.st_ctime_ns, status.st_size, status.st_ino)

@@ -47,15 +47,19 @@ class Router:
 
     def candidates(self, name: str) -> list[str]:
         """The names that `name` stands for, in failover order."""
-        targets = self.aliases.get(name)
-        if targets is None and name != ECHO:
-            for pattern, wild_targets in self._wildcards:
+        if name not in self.aliases and name != ECHO:
+            for pattern, targets in self._wildcards:
                 if match := pattern.fullmatch(name):
-                    targets = [target.replace("*", match[1]) for target in wild_targets]
-                    break
-        if targets is None:
-            return [name]
-        return [inner for target in targets for inner in self.aliases.get(target, [target])]
+                    return self._expanded([target.replace("*", match[1]) for target in targets])
+        return self._expanded([name]) if name in self.aliases else [name]
+
+    def _expanded(self, names: list[str], within: tuple[str, ...] = ()) -> list[str]:
+        """Inside its own list, an alias's name means the model of that name."""
+        found: list[str] = []
+        for name in names:
+            is_alias = name in self.aliases and name not in within
+            found += self._expanded(self.aliases[name], (*within, name)) if is_alias else [name]
+        return list(dict.fromkeys(found))
 
     async def resolve(self, name: str) -> Target:
         prefix, slash, model_id = name.partition("/")

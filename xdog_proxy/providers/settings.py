@@ -1,5 +1,6 @@
 """Decides which providers are active, from the config, the logins and the environment."""
 
+import difflib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +22,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """What made it active."""
     preset: Preset
     base_url: str | None
-    """None only for a Copilot login, whose token names the address."""
+    """None for Copilot, whose token names the address."""
     protocols: tuple[Protocol, ...]
     protocols_are_chosen: bool
     api_key: str | None
@@ -57,31 +58,37 @@ def settings_for(name: str, config: Config, path: Path | None, login: Login | No
     table = config.providers.get(name) or ProviderConfig.model_construct()
     preset = PRESETS.get(table.preset or name, GENERIC)
     stored = login or Login()
-    is_copilot = preset is PRESETS[COPILOT]
+    base_url = table.base_url or stored.base_url or preset.base_url
 
-    variable = table.api_key_env or (None if stored.api_key else preset.key_variable)
+    # Under another name, a preset is lent only for its quirks: its key stays with its own host.
+    owns_variable = not stored.api_key and (name in PRESETS or base_url == preset.base_url)
+    variable = table.api_key_env or (preset.key_variable if owns_variable else None)
     key = table.api_key or (os.environ.get(variable) if variable else stored.api_key)
-    github_token = stored.github_token if is_copilot and not key else None
-    base_url = table.base_url or stored.base_url or (None if github_token else preset.base_url)
-    problem = None
-    if not base_url and not github_token:
-        if name in config.providers:
-            raise ConfigError(
-                f"{path}: providers.{name}.base_url is missing. Add it, "
-                f"or name a preset: {', '.join(p for p in PRESETS if PRESETS[p].base_url)}."
-            )
-        problem = f"{name} has a login but no base_url. Run `xdog-ai logout {name}`."
-    elif not key and table.api_key_env:
-        problem = f"{name} has no key: the variable that its api_key_env names is not set."
-        if table.api_key_env.isupper():  # Anything else might be a key, put there by mistake.
-            problem = f"{name} has no key: {table.api_key_env} is not set."
-    elif not (key or github_token or preset.local or table.base_url):
-        either = f", or set {variable}" if variable else ""
-        problem = f"{name} has no login. Run `xdog-ai login {name}`{either}."
+    problem = github_token = None
     try:
         key = key and checked_secret(key)
     except ValueError as error:
-        problem = f"The key of {name} {error}."
+        key, problem = None, f"The key of {name} {error}."
+
+    is_copilot = preset is PRESETS[COPILOT]
+    if is_copilot and not (key and base_url):  # Only GitHub can say where the API is.
+        key, github_token = None, key or stored.github_token
+    if not base_url and not is_copilot:
+        if preset is not GENERIC:
+            problem = f"{name} has no address. Set its base_url, or log in with --base-url."
+        elif name in config.providers:
+            raise ConfigError(f"{path}: providers.{name}.base_url is missing. {_hint(name)}")
+        else:
+            problem = f"{name} has a login but no base_url. Run `xdog-ai logout {name}`."
+    elif key or github_token or problem:
+        pass
+    elif table.api_key_env:
+        # Anything but capitals might be a key, put there by mistake.
+        shown = table.api_key_env if table.api_key_env.isupper() else "its api_key_env variable"
+        problem = f"{name} has no key: {shown} is not set."
+    elif not (preset.local or table.base_url or stored.base_url):
+        either = f", or set {variable}" if variable else ""
+        problem = f"{name} has no login. Run `xdog-ai login {name}`{either}."
 
     reasons = ["the config file"] * (name in config.providers) + ["a login"] * bool(login)
     limits = config.limits
@@ -106,10 +113,17 @@ def settings_for(name: str, config: Config, path: Path | None, login: Login | No
     )
 
 
+def _hint(name: str) -> str:
+    if close := difflib.get_close_matches(name.lower(), PRESETS, 1, cutoff=0.7):
+        return f"Did you mean providers.{close[0]}?"
+    return f"Add it, or name a preset: {', '.join(PRESETS)}."
+
+
 def _ca_file(name: str, table: ProviderConfig, path: Path | None) -> str | None:
     if not table.ca_file or path is None:
         return None
-    file = path.parent / Path(table.ca_file).expanduser()
-    if not file.is_file():
+    # Unlike their counterparts in pathlib, these two never raise.
+    file = path.parent / os.path.expanduser(table.ca_file)  # noqa: PTH111
+    if not os.path.isfile(file):  # noqa: PTH113
         raise ConfigError(f"{path}: providers.{name}.ca_file names {file}, which does not exist.")
     return str(file.resolve())

@@ -1,53 +1,84 @@
 """Finds the model for a job, and chooses the way through: native, translated or local."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from xdog_proxy.errors import ProviderError, RequestError, XdogError
 from xdog_proxy.model.losses import Losses
-from xdog_proxy.model.profile import Profile
 from xdog_proxy.providers.demo import ECHO
 from xdog_proxy.providers.registry import Registry
 from xdog_proxy.providers.routing import Target
 from xdog_proxy.proxy import native, translated
 from xdog_proxy.proxy.estimate import estimate_request
-from xdog_proxy.proxy.failover import CoolDowns, is_outage
+from xdog_proxy.proxy.failover import CoolDowns, is_outage, replicas_of_first
 from xdog_proxy.proxy.failures import JSON, send_failure
 from xdog_proxy.proxy.job import Job
+from xdog_proxy.wire.headers import escaped
 from xdog_proxy.wire.json import dumps
 from xdog_proxy.wire.protocols import CHAT, COUNT_TOKENS, EMBEDDINGS
 
 
+class _Failure(NamedTuple):
+    error: XdogError
+    target: Target | None
+    answered_by: str | None
+    mode: str | None
+    losses: Losses
+
+
 class Dispatcher:
-    def __init__(self, registry: Registry, translate_chat: bool) -> None:
+    def __init__(
+        self, registry: Registry, translate_chat: bool, warn: Callable[[str], None]
+    ) -> None:
         self._registry = registry
         self._translate_chat = translate_chat
+        self._warn = warn
+        self._router = registry.router
         self._cool_downs = CoolDowns()
 
     async def serve(self, job: Job) -> None:
         router, entry = self._registry.router, job.entry
+        if router is not self._router:  # An edit may have mended what was failing.
+            self._router, self._cool_downs = router, CoolDowns()
         candidates = router.candidates(job.model)
-        names = self._cool_downs.worth_trying(candidates)
-        failure: tuple[XdogError, Profile | None, tuple[str | None, str | None]] | None = None
+        if job.route.operation == EMBEDDINGS:
+            candidates = replicas_of_first(candidates)
+        ready, cooling = self._cool_downs.sort(candidates)
+        names = ready + cooling
+        failure: _Failure | None = None
         for position, name in enumerate(names, 1):
-            job.losses, job.is_last_try = Losses(), position == len(names)
+            job.losses, job.is_last_try = Losses(), position >= len(ready)
             entry.answered_by = entry.mode = target = None
             try:
                 target = None if name == ECHO else await router.resolve(name)
                 await self._serve(job, target)
+                if position > len(ready):
+                    self._cool_downs.end(name)
                 return
             except XdogError as error:
                 was_sent = isinstance(error, ProviderError)
                 # What an upstream said tells more than that a later model was unfit to ask.
                 if was_sent or failure is None:
-                    profile = target.provider.service.profile if target else None
-                    who = entry.answered_by, entry.mode
-                    failure = error, profile if entry.mode == "native" else None, who
-                if is_outage(error) and len(candidates) > 1:
-                    self._cool_downs.start(name, error)
-                elif was_sent:
+                    failure = _Failure(error, target, entry.answered_by, entry.mode, job.losses)
+                if was_sent and not is_outage(error):
                     break
+                if len(names) > 1:
+                    self._passed_over(job, name, error)
+            # One that is cooling down is asked only if no other could be.
+            if job.is_last_try and isinstance(failure.error, ProviderError):
+                break
         assert failure is not None
-        error_to_send, profile, (entry.answered_by, entry.mode) = failure
-        entry.note_error(error_to_send)
-        send_failure(job, error_to_send, profile)
+        entry.answered_by, entry.mode, job.losses = failure[2:]
+        entry.note_error(failure.error)
+        target = failure.target if failure.mode == "native" else None
+        send_failure(job, failure.error, target.provider.service.profile if target else None)
+
+    def _passed_over(self, job: Job, name: str, error: XdogError) -> None:
+        # Not the error's message, which may quote the prompt.
+        cause = f"{error.status_code} {escaped((error.code or '')[:60])}".rstrip()
+        self._warn(f"{escaped(name)} could not answer for {escaped(job.model)} ({cause}).")
+        if is_outage(error) and job.route.operation != COUNT_TOKENS:  # That has its own limits.
+            self._cool_downs.start(name, error)
 
     async def _serve(self, job: Job, target: Target | None) -> None:
         route, entry = job.route, job.entry

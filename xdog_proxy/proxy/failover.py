@@ -15,6 +15,12 @@ def is_outage(error: XdogError) -> bool:
     return isinstance(error, ProviderError) and (status == 429 or status >= 500)
 
 
+def replicas_of_first(names: list[str]) -> list[str]:
+    """Those with the first one's model id. Vectors from two models cannot be compared."""
+    model_id = names[0].rpartition("/")[2]
+    return [name for name in names if name.rpartition("/")[2] == model_id]
+
+
 class CoolDowns:
     def __init__(self) -> None:
         self._until: dict[str, float] = {}
@@ -24,10 +30,14 @@ class CoolDowns:
         self._until = {other: until for other, until in self._until.items() if until > now}
         self._until[name] = now + min(_USUAL_SECONDS if asked is None else asked, _LONGEST_SECONDS)
 
-    def worth_trying(self, names: list[str]) -> list[str]:
-        """Those that are not cooling down; if all are, the one that is closest to done."""
-        if len(names) == 1:
-            return names
+    def end(self, name: str) -> None:
+        self._until.pop(name, None)
+
+    def sort(self, names: list[str]) -> tuple[list[str], list[str]]:
+        """Those that are ready, in order; and those that are cooling, the closest to done first."""
+        if len(names) == 1 or not self._until:
+            return names, []
         now = time.time()
-        ready = [name for name in names if self._until.get(name, 0) <= now]
-        return ready or [min(names, key=self._until.__getitem__)]
+        cooling = [name for name in names if self._until.get(name, 0) > now]
+        ready = [name for name in names if name not in cooling]
+        return ready, sorted(cooling, key=self._until.__getitem__)

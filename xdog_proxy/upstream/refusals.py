@@ -5,8 +5,7 @@ reported, and a beta or field is remembered, so that later calls leave it out fr
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -25,7 +24,14 @@ _STALE_REASONING = re.compile(
 _STALE_IDS = "does not belong to this connection"
 _NAMED_BETAS = re.compile(r"unsupported beta header\(s\): ([\w ,.-]+)")
 _SAFE_BETAS = (b"interleaved-thinking-", b"context-management-", b"advanced-tool-use-")
-_EXTRA_INPUT = re.compile(r"(?<![\w.])([\w.]{1,200}): Extra inputs are not permitted")
+# Each captures the way to a field that the service does not know.
+_UNKNOWN_FIELD = (
+    re.compile(r"(?<![\w.])([\w.]{1,200}): Extra inputs are not permitted"),  # Copilot
+    re.compile(r"((?:'[\w.]{1,200}' ?: )?property '\w{1,99}') is unsupported"),  # Groq
+    re.compile(r'"extra_forbidden", ?"loc": ?\["body",([\w", ]{1,200})]'),  # Mistral
+)
+_KEY = re.compile(r"\b(?!property ')[A-Za-z_]\w*")
+_NO_REASONING = re.compile(r"does not support (?:thinking|parameter reasoningEffort)")
 _UNSUPPORTED = re.compile(r"unsupported|not supported|does not support", re.IGNORECASE)
 _NAMED_IN_PROSE = re.compile(r"\b(store|service_tier|image_generation|thinking)\b")
 _EFFORT_FIELDS = (("output_config", "effort"), ("reasoning", "effort"), ("reasoning_effort",))
@@ -33,6 +39,7 @@ _EFFORT_FIELDS = (("output_config", "effort"), ("reasoning", "effort"), ("reason
 _ESSENTIAL = frozenset(
     {"model", "messages", "input", "system", "instructions", "stream", "tools", "max_tokens"}
     | {"previous_response_id", "conversation", "content", "text", "role", "type", "name", "id"}
+    | {"max_completion_tokens", "max_output_tokens", "tool_calls", "tool_call_id"}
 )
 _MAX_REMEMBERED = 64
 
@@ -45,12 +52,16 @@ class _Field(Struct, frozen=True):
     tool_type: str | None = None
     """Set if a kind of tool was refused."""
 
+    def may_be_in(self, body: bytes) -> bool:
+        """A quick look, so that most bodies need no parsing."""
+        return b'"%b"' % (self.tool_type or self.keys[-1]).encode() in body
+
 
 class Refusals:
     def __init__(self) -> None:
-        self._betas: dict[str, set[bytes]] = defaultdict(set)
+        self._betas: dict[str, list[bytes]] = {}
         # By model, operation and betas: a field is often refused only when its beta is missing.
-        self._fields: dict[tuple[str, str, bytes | None], set[_Field]] = {}
+        self._fields: dict[tuple[str, str, bytes | None], list[_Field]] = {}
 
     def leave_out(self, call: Call, headers: dict[bytes, bytes]) -> None:
         """Remove from a call, and from the headers that go with it, all that was refused before."""
@@ -61,8 +72,9 @@ class Refusals:
                     call.losses.note(f"anthropic-beta.{beta.decode('latin-1')}")
             if kept := [beta for beta in betas if beta not in refused]:
                 headers[BETA] = b",".join(kept)
-        if fields := self._fields.get(_scope(call, headers)):
-            _drop(call, list(fields))
+        remembered = self._fields.get(_scope(call, headers), ())
+        if fields := [field for field in remembered if field.may_be_in(call.body)]:
+            _drop(call, fields)
 
     def mend(self, call: Call, headers: dict[bytes, bytes], error: StatusError) -> bool:
         """True if the call, once `leave_out` has seen it again, is worth another try."""
@@ -70,18 +82,23 @@ class Refusals:
         if error.status_code in (400, 401) and _STALE_REASONING.search(text):
             ours_to_mend = call.translated or (profile.rotates_ids and _STALE_IDS in text)
             return ours_to_mend and _forget_reasoning(call)
-        if error.status_code != 400 or not profile.learns_refusals:
+        if error.status_code not in (400, 422) or not profile.learns_refusals:
             return False
         if betas := _refused_betas(text, tokens(headers.get(BETA, b""))):
-            self._betas[call.to.model.wire_id].update(betas)
+            _remember(self._betas, call.to.model.wire_id, betas)
             return True
         fields = _refused_fields(error, load_object(call.body) or {})
         if not _drop(call, fields):
             return False
-        if len(self._fields) >= _MAX_REMEMBERED:
-            del self._fields[next(iter(self._fields))]
-        self._fields.setdefault(_scope(call, headers), set()).update(fields)
+        _remember(self._fields, _scope(call, headers), fields)
         return True
+
+
+def _remember(memory: dict[Any, list[Any]], key: object, refused: list[Any]) -> None:
+    """Clients choose both keys and values, so the oldest of each make way."""
+    memory[key] = list(dict.fromkeys([*memory.pop(key, ()), *refused]))[-_MAX_REMEMBERED:]
+    if len(memory) > _MAX_REMEMBERED:
+        del memory[next(iter(memory))]
 
 
 def _scope(call: Call, headers: dict[bytes, bytes]) -> tuple[str, str, bytes | None]:
@@ -106,30 +123,33 @@ def _refused_betas(text: str, sent: list[bytes]) -> list[bytes]:
 
 
 def _refused_fields(error: StatusError, document: Json) -> list[_Field]:
-    paths = _EXTRA_INPUT.findall(error.message)
-    by_value = False
+    text = error.message
+    if paths := [path for wording in _UNKNOWN_FIELD for path in wording.findall(text)]:
+        return [field for path in paths for field in _unknown(tuple(_KEY.findall(path)))]
+    if _NO_REASONING.search(text):
+        return [_Field(("thinking",)), *map(_Field, _EFFORT_FIELDS)]
+    places: Iterable[tuple[str, ...]] = ()
     if error.code == "invalid_reasoning_effort":
-        return [_Field(keys, _value(document, keys)) for keys in _EFFORT_FIELDS]
-    if not paths and _UNSUPPORTED.search(f"{error.code} {error.message}"):
-        named = _NAMED_IN_PROSE.findall(error.message)
+        places = _EFFORT_FIELDS
+    elif _UNSUPPORTED.search(f"{error.code} {text}"):
+        named = _NAMED_IN_PROSE.findall(text)
         if "image_generation" in named:
             return [_Field(("tools",), tool_type="image_generation")]
-        if "thinking" in named and not error.param:  # Ollama, of a model that cannot think.
-            return [_Field(("thinking",)), *map(_Field, _EFFORT_FIELDS)]
-        paths, by_value = [error.param] if error.param else named, True
-    fields = []
-    for path in paths:
-        keys = tuple(key for key in re.findall(r"\w+", path) if not key.isdigit())
-        if "cache_control" in keys[:-1]:  # Named once, but refused wherever it stands.
-            places = (("system",), ("tools",), ("messages", "content"), ())
-            fields += [_Field((*place, "cache_control", keys[-1])) for place in places]
-        elif keys and keys[-1] not in _ESSENTIAL:
-            fields.append(_Field(keys, _value(document, keys) if by_value else None))
-    return fields
+        places = (tuple(_KEY.findall(path)) for path in ([error.param] if error.param else named))
+    # The service knows the field, so another value may well pass.
+    return [
+        _Field(keys, dumps(holder[keys[-1]]))
+        for keys in places
+        if keys and keys[0] not in _ESSENTIAL - {"text"} and keys[-1] not in _ESSENTIAL
+        for holder, _ in _holders(document, keys, "")
+    ]
 
 
-def _value(document: Json, keys: tuple[str, ...]) -> bytes | None:
-    return next((dumps(holder[keys[-1]]) for holder, _ in _holders(document, keys, "")), None)
+def _unknown(keys: tuple[str, ...]) -> list[_Field]:
+    if "cache_control" in keys[:-1]:  # Named once, but refused wherever it stands.
+        places = (("system",), ("tools",), ("messages", "content"), ())
+        return [_Field((*place, "cache_control", keys[-1])) for place in places]
+    return [_Field(keys)] if keys and keys[-1] not in _ESSENTIAL else []
 
 
 def _drop(call: Call, fields: list[_Field]) -> bool:
@@ -165,5 +185,6 @@ def _holders(node: Any, keys: tuple[str, ...], path: str) -> Iterator[tuple[Json
                 yield node, here
         elif isinstance(node.get(key), dict | list):
             yield from _holders(node[key], keys[1:], here)
-        elif path and key == node.get("type", "custom"):  # Validators name the union member too.
+        elif path and key in (node.get("type", "custom"), node.get("role")):
+            # Validators name the member of a union too.
             yield from _holders(node, keys[1:], path)

@@ -2,10 +2,10 @@
 
 from urllib.parse import urlsplit
 
-from xdog_proxy.errors import ProtocolError
+from xdog_proxy.errors import ProtocolError, StatusError
 from xdog_proxy.upstream.exchange import UpstreamLimits, open_exchange
-from xdog_proxy.upstream.service import read_json
-from xdog_proxy.wire.json import Json, dumps
+from xdog_proxy.upstream.service import without_secret
+from xdog_proxy.wire.json import Json, dumps, load_object
 
 PUBLIC_URL = "https://github.com"
 EDITOR_HEADERS = {
@@ -20,11 +20,13 @@ _LIMITS = UpstreamLimits(silence_seconds=30, reply_bytes=2**20)
 
 class GitHub:
     def __init__(self, url: str | None, ca_file: str | None) -> None:
-        self.url = url or PUBLIC_URL
         self._ca_file = ca_file
-        parts = urlsplit(self.url)
+        url = url or PUBLIC_URL
+        parts = urlsplit(url)
         host = parts.hostname or ""
         hosted = host == "github.com" or host.endswith(".ghe.com")
+        # People paste the address of their organisation's page.
+        self.url = f"{parts.scheme}://{parts.netloc}" if hosted else url
         self._rest = f"{parts.scheme}://api.{parts.netloc}" if hosted else f"{self.url}/api/v3"
         self.usual_api: str | None = None
         """Where Copilot is if no reply says. An enterprise never falls back to the public host."""
@@ -48,14 +50,17 @@ class GitHub:
             b"authorization": b"token " + github_token.encode(),
             b"x-github-api-version": b"2025-04-01",
         }
-        return await self._json(f"{self._rest}/copilot_internal{path}", headers, None)
+        try:
+            return await self._json(f"{self._rest}/copilot_internal{path}", headers, None)
+        except StatusError as error:
+            raise without_secret(error, github_token) from None
 
     async def _json(self, url: str, headers: dict[bytes, bytes], body: bytes | None) -> Json:
         headers = {b"accept": b"application/json", **EDITOR_HEADERS, **headers}
         with await open_exchange(url, headers, body, _LIMITS, self._ca_file) as exchange:
             if exchange.status >= 300:
                 raise await exchange.error()
-            reply = await read_json(exchange)
-        if not isinstance(reply, dict):
+            reply = load_object(await exchange.read())
+        if reply is None:
             raise ProtocolError(f"{self.url} did not answer as GitHub does.")
         return reply

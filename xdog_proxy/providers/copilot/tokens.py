@@ -15,7 +15,7 @@ from xdog_proxy.upstream.service import Access, Credential
 from xdog_proxy.wire.json import Json, count, dig, load_object
 
 _USUAL_LIFETIME = 1500
-_RENEW_AT = 0.8
+_RENEW_AT = 0.5  # Early, because only a request can start a renewal.
 _RETRY_SECONDS = 10
 
 
