@@ -40,6 +40,7 @@ _ESSENTIAL = frozenset(
     {"model", "messages", "input", "system", "instructions", "stream", "tools", "max_tokens"}
     | {"previous_response_id", "conversation", "content", "text", "role", "type", "name", "id"}
     | {"max_completion_tokens", "max_output_tokens", "tool_calls", "tool_call_id"}
+    | {"tool_choice", "response_format", "format"}
 )
 _MAX_REMEMBERED = 64
 
