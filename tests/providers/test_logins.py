@@ -1,0 +1,223 @@
+"""Logins with a key, the file that holds them, and what makes a provider active."""
+
+import json
+import stat
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.providers.terminal import run_on_terminal
+from tests.support.proxy import run_cli
+from tests.support.relay import say_hello, table
+from tests.support.upstream import MockUpstream, Reply
+
+KEY = "sk-the-right-key"
+# Written by the first release. Never edit it: every later release must read it.
+VERSION_1 = """{
+  "version": 1,
+  "logins": {
+    "copilot": {"github_token": "GITHUB_TOKEN", "github_url": "GITHUB_URL"},
+    "groq": {"api_key": "sk-the-right-key", "base_url": "BASE_URL"}
+  }
+}"""
+
+
+def check_key(request):
+    key = request.headers.get("x-api-key") or request.headers.get("authorization", "")
+    if not request.path.startswith("/v1/"):
+        return Reply(404)
+    if not key.endswith(KEY):
+        return Reply.json({"error": {"message": f"Incorrect API key: {key}"}}, 401)
+    if request.method == "GET":
+        return Reply.json({"data": [{"id": "text-embedding-3"}, {"id": "talker"}]})
+    return say_hello(request)
+
+
+@pytest.fixture
+def upstream():
+    with MockUpstream(check_key, models=None) as upstream:
+        upstream.base_url = f"{upstream.url}/v1"
+        yield upstream
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "credentials.json"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*args, **options):
+        done = run_cli(tmp_path, *args, **options)
+        assert "Traceback" not in done.stderr
+        assert "sk-" not in done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def log_in(run, upstream):
+    return lambda name, key=KEY: run("login", name, "--base-url", upstream.base_url, input=key)
+
+
+def logins(file):
+    return json.loads(file.read_text())["logins"]
+
+
+@pytest.mark.parametrize("name", ["openai", "anthropic", "azure", "vllm"])
+def test_a_piped_key_is_checked_stored_privately_and_used(run, log_in, upstream, file, name):
+    assert log_in(name, f"\ufeff{KEY} \r\n").returncode == 0
+    assert [request.method for request in upstream.requests] == ["GET"]
+    login = {"api_key": KEY, "base_url": upstream.base_url}
+    assert json.loads(file.read_text()) == {"version": 1, "logins": {name: login}}
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert run("chat", name, "talker", "Hi").stdout == "Hello\n"
+
+
+def test_a_typed_key_is_not_echoed(tmp_path, upstream, file):
+    command = ("login", "groq", "--base-url", upstream.base_url)
+    shown = run_on_terminal(tmp_path, *command, prompt="(hidden): ", typed=KEY)
+    assert KEY not in shown
+    assert 'xdog-ai chat groq talker "Hello"' in shown
+    assert logins(file)["groq"]["api_key"] == KEY
+
+
+def test_a_local_server_asks_for_no_key(tmp_path, file):
+    with MockUpstream(models=["qwen3:8b"]) as server:
+        shown = run_on_terminal(tmp_path, "login", "ollama", "--base-url", f"{server.url}/v1/")
+    assert "xdog-ai chat ollama qwen3:8b" in shown
+    assert logins(file) == {"ollama": {"base_url": f"{server.url}/v1"}}
+
+
+def test_a_renewed_key_goes_to_the_address_of_the_earlier_login(run, log_in, upstream, file):
+    log_in("openai")
+    with MockUpstream(lambda request: Reply(502)) as outside:
+        done = run("login", "openai", input=f"sk-new-{KEY}", env={"HTTPS_PROXY": outside.url})
+    assert (done.returncode, outside.requests) == (0, [])
+    assert logins(file)["openai"] == {"api_key": f"sk-new-{KEY}", "base_url": upstream.base_url}
+
+
+@pytest.mark.parametrize(
+    ("args", "key", "advice"),
+    [
+        ("openai --base-url URL/v1", "sk-a-wrong-key", "refused the login"),
+        ("openai --base-url URL/v1", "", "No key"),
+        ("openai --base-url URL/v1", "sk-“curly”", "copy it again"),
+        ("vllm --base-url URL/v1", "", "wants a key"),
+        ("ollama --base-url URL", "", "/v1"),
+        ("ollama --base-url localhost:1", "", "must be a URL"),
+        ("ollama --base-url URL/v1/chat/completions", "", "must not end in"),
+        ("ollama --base-url URL/v1 --github-url URL", "", "only for copilot"),
+        ("azure", KEY, "--base-url"),
+        ("olama", "", "Did you mean ollama?"),
+    ],
+)
+def test_a_failed_login_says_why_and_saves_nothing(run, upstream, file, args, key, advice):
+    done = run("login", *args.replace("URL", upstream.url).split(), input=key)
+    assert (done.returncode, file.exists()) == (1, False)
+    assert advice in done.stderr
+
+
+def test_openrouters_key_is_checked_although_its_list_is_public(log_in, upstream, file):
+    upstream.models = ["open/to-all"]
+    assert log_in("openrouter", "sk-a-wrong-key").returncode == 1
+    assert log_in("openrouter").returncode == 0
+
+
+def test_a_configured_server_takes_a_login_unless_the_config_has_its_key(run, tmp_path, upstream):
+    config = table("providers.work", base_url=upstream.base_url)
+    config += table("providers.keyed", base_url=upstream.base_url, api_key_env="KEYED")
+    (tmp_path / "config.toml").write_text(config)
+    assert run("login", "work", input=KEY).returncode == 0
+    assert run("chat", "work/talker", "Hi").stdout == "Hello\n"
+    assert "already sets the key" in run("login", "keyed", input=KEY).stderr
+
+
+def test_logout_forgets_one_login_and_mends_a_loose_mode(run, log_in, file):
+    log_in("openai")
+    log_in("groq")
+    file.chmod(0o644)
+    assert run("logout", "openai").returncode == 0
+    assert (list(logins(file)), stat.S_IMODE(file.stat().st_mode)) == (["groq"], 0o600)
+    again = run("logout", "openai")
+    assert again.returncode == 1
+    assert "groq" in again.stderr
+
+
+def test_logins_at_once_lose_nothing_and_never_show_half_a_file(log_in, upstream, file):
+    names = ["groq", "mistral", "together", "xai", "deepseek"]
+    log_in("openai")
+    all_checked = threading.Barrier(len(names), timeout=60)
+    upstream.handler = lambda request: (all_checked.wait(), check_key(request))[1]
+    with ThreadPoolExecutor(len(names)) as threads:
+        running = [threads.submit(log_in, name) for name in names]
+        while not all(login.done() for login in running):
+            assert "openai" in logins(file)
+            time.sleep(0.001)
+    assert set(logins(file)) == {"openai", *names}
+    assert {path.name for path in file.parent.iterdir()} <= {file.name, "credentials.lock", "cache"}
+
+
+def test_a_linked_file_stays_a_link(log_in, file, tmp_path):
+    file.symlink_to(kept := tmp_path / "kept-elsewhere.json")
+    log_in("groq")
+    assert (file.is_symlink(), list(logins(kept))) == (True, ["groq"])
+
+
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        (VERSION_1[:-30].encode(), "damaged"),
+        (b"", "damaged"),
+        (b"\xff\xfe\0", "damaged"),
+        (b'{"version": 1, "logins": {"groq": "sk-secret"}}', "damaged"),
+        (b'{"version": 1, "logins": {"copilot": {"github_url": "http://["}}}', "damaged"),
+        (b'{"version": 2, "vault": "sk-secret"}', "newer"),
+    ],
+    ids=["cut", "empty", "binary", "wrong shape", "bad address", "newer"],
+)
+def test_an_unreadable_file_is_named_and_left_alone(run, log_in, upstream, file, content, advice):
+    file.write_bytes(content)
+    for done in (log_in("groq"), run("logout", "groq"), run("proxy", "--port", "0")):
+        assert done.returncode == 1
+        assert str(file) in done.stderr
+        assert advice in done.stderr
+    assert (file.read_bytes(), upstream.requests) == (content, [])
+
+
+def test_a_version_1_file_still_works(run, upstream, own_copilot, file):
+    own_copilot.github.github_tokens.add("GITHUB_TOKEN")
+    text = VERSION_1.replace("GITHUB_URL", own_copilot.github_url)
+    file.write_text(text.replace("BASE_URL", upstream.base_url))
+    assert run("chat", "groq/talker", "Hi").stdout == "Hello\n"
+    assert run("chat", "copilot/gpt-4.1", "Hi", env=own_copilot.env).stdout == "ok\n"
+
+
+def test_a_key_variable_counts_only_when_nothing_else_is_set_up(run, log_in, tmp_path):
+    def active():
+        env = {"OPENAI_API_KEY": KEY, "GROQ_API_KEY": " ", "OPENAI_BASE_URL": "http://localhost:1"}
+        reports = json.loads(run("providers", "--json", env=env).stdout)
+        return [(report["name"], report["because"], report["url"][:12]) for report in reports]
+
+    assert active() == [("openai", "OPENAI_API_KEY", "https://api.")]
+    log_in("mistral")
+    assert active() == [("mistral", "a login", "http://127.0")]
+    run("logout", "mistral")
+    (tmp_path / "config.toml").write_text("")
+    assert active() == []
+    (tmp_path / "config.toml").write_text("[providers.openai]")
+    assert active() == [("openai", "the config file", "https://api.")]
+
+
+def test_providers_says_what_each_one_lacks(run, tmp_path):
+    config = "[providers.groq]\n[providers.azure]\n[providers.copilot]\n"
+    config += table("providers.xai", api_key_env="MY_KEY")
+    config += table("providers.mistral", api_key_env="gsk_aPastedKey")
+    (tmp_path / "config.toml").write_text(config)
+    shown = run("providers").stdout
+    for advice in ("set GROQ_API_KEY", "--base-url", "xdog-ai login copilot", "MY_KEY is not set"):
+        assert advice in shown
+    assert "aPastedKey" not in shown
