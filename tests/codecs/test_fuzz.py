@@ -20,11 +20,10 @@ from xdog_proxy.model import envelope
 from xdog_proxy.model.families import with_family_rules
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination, Model, Profile
-from xdog_proxy.model.reply import Reply
 from xdog_proxy.model.request import Reasoning, Request, Tool
 from xdog_proxy.model.sequencer import Sequencer
 from xdog_proxy.model.tools import Toolbox, custom_tool
-from xdog_proxy.proxy.estimate_usage import estimate_usage
+from xdog_proxy.proxy.estimate_usage import estimate_input
 from xdog_proxy.upstream.call import generation
 from xdog_proxy.wire.json import dumps
 
@@ -52,7 +51,7 @@ def translate_request(name, document):
     for to in DESTINATIONS:
         assert json.loads(generation(request, Toolbox(request), to, losses).body)["stream"]
     assert repr(request) == before, "a failover would send a different request"
-    assert estimate_usage(request, Reply()).input > 0
+    assert estimate_input(request) > 0
 
 
 def translate_reply(name, data, streamed):

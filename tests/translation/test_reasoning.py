@@ -182,6 +182,15 @@ def test_streamed_reasoning_details_go_back_joined(route):
     assert replayed["reasoning_details"] == [entry | {"text": "hm", "signature": "c2ln"}]
 
 
+@on(upstreams="chat", stream=False)
+def test_thinking_that_came_as_content_is_reported_and_not_put_in_another_field(route):
+    thought = {"content": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "Hi"}]}
+    replay = route.send(answer=chat_stream(thought)).turn.replay
+    exchange = route.ask(route.client.user("Hello") + replay + route.client.user("Go on"))
+    assert exchange.sent_history[1] == {"role": "assistant", "content": "Hi"}
+    assert exchange.reports("[1]")
+
+
 @on("messages", "chat")
 def test_a_late_signature_does_not_cut_the_text_in_two(route):
     reply = chat_stream({"content": "Ans"}, {"content": "wer", "reasoning_opaque": "c2ln"})

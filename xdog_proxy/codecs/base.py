@@ -46,8 +46,7 @@ class ReplyWriter(Sink, ABC):
     """Writes one reply: as events, which gather in `out`, or whole."""
 
     def __init__(self, document: Json, request: Request) -> None:
-        self.document = document
-        self.request = request
+        """Keep neither argument: a stream should not hold its request's history."""
         self.out: list[bytes] = []
 
     @abstractmethod

@@ -72,11 +72,14 @@ class Toolbox:
     def __init__(self, request: Request) -> None:
         self._names: dict[tuple[str | None, str], str] = {}
         self._tools: dict[str, Tool] = {}
-        self._turns = request.turns
-        self._used_ids: set[str] | None = None
+        self._used_ids = {
+            part.id for turn in request.turns for part in turn.parts if type(part) is ToolCall
+        }
         # Plain tools go first, so that in a clash they keep their names.
         for tool in sorted(request.tools, key=lambda tool: tool.namespace is not None):
-            self._tools[self.wire_name(tool.name, tool.namespace)] = tool
+            # A toolbox lives as long as the reply's stream, which needs no schema.
+            bare = Tool(tool.name, None, {}, "", tool.namespace, tool.kind)
+            self._tools[self.wire_name(tool.name, tool.namespace)] = bare
 
     def wire_name(self, name: str, namespace: str | None) -> str:
         wire = self._names.get((namespace, name))
@@ -97,9 +100,6 @@ class Toolbox:
 
     def unused_id(self, upstream_id: str) -> str:
         """An id for the client that nothing in this conversation has had."""
-        if self._used_ids is None:
-            parts = (part for turn in self._turns for part in turn.parts)
-            self._used_ids = {part.id for part in parts if type(part) is ToolCall}
         call_id = legal(upstream_id, _MAX_NAME)
         if not upstream_id or call_id in self._used_ids:
             call_id = new_id("call_")

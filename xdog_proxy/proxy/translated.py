@@ -12,12 +12,13 @@ from xdog_proxy.errors import ConnectionError, ProtocolError, TimeoutError, Xdog
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
 from xdog_proxy.model.reply import Sink
+from xdog_proxy.model.request import Request
 from xdog_proxy.model.sequencer import Sequencer
 from xdog_proxy.model.tools import Toolbox
 from xdog_proxy.providers.demo import echo
 from xdog_proxy.providers.routing import Target
 from xdog_proxy.proxy.estimate import estimate_request
-from xdog_proxy.proxy.estimate_usage import estimate_usage
+from xdog_proxy.proxy.estimate_usage import estimate_input, estimate_usage
 from xdog_proxy.proxy.failures import EVENT_STREAM, JSON, SHUTTING_DOWN
 from xdog_proxy.proxy.job import Job
 from xdog_proxy.upstream.call import Call, generation
@@ -30,14 +31,16 @@ from xdog_proxy.wire.protocols import COMPACT, MESSAGES
 async def relay(job: Job, target: Target, heartbeat_seconds: float) -> None:
     to = target.preferred()
     translation = await job.compute(lambda: _Translation(job, to))
-    call = await job.compute(lambda: translation.call(to))
-    await translation.run(target.provider.service.send(call), to, heartbeat_seconds)
+    # Only the coroutine holds the call, so its body is freed once it has been sent.
+    sending = target.provider.service.send(await job.compute(lambda: translation.call(to)))
+    await translation.run(sending, to, heartbeat_seconds)
 
 
 async def answer_as_demo(job: Job) -> None:
     translation = await job.compute(lambda: _Translation(job, None))
+    chunks = echo(translation.request)
     translation.open([])
-    translation.sequencer.push(echo(translation.request))
+    translation.sequencer.push(chunks)
     translation.finish()
 
 
@@ -54,7 +57,7 @@ class _Translation:
         self.sequencer = Sequencer(sink, self._toolbox, to.issuer if to else None)
         self._headers: Headers = []
         self._estimate: int | None = None
-        if job.stream and job.route.protocol == MESSAGES:
+        if job.stream:
             self._estimate_input()  # Now, while a large body is still off the event loop.
 
     def call(self, to: Destination) -> Call:
@@ -135,11 +138,14 @@ class _Translation:
         if self._job.stream and not self._job.response.started:
             self._job.start_stream(200, self._headers)
             self._writer.begin(self._estimate_input)
+            # A stream may run for minutes, and from here on nothing reads the history.
+            self._job.release_body()
+            self._document, self.request = {}, Request()
 
     def finish(self) -> None:
         reply = self.sequencer.finish()
         if reply.usage is None or not reply.usage.input:
-            reply.usage = estimate_usage(self.request, reply)
+            reply.usage = estimate_usage(reply, self._estimate_input())
         if self._job.stream:
             self._writer.finish(reply)
             self._write()
@@ -165,5 +171,8 @@ class _Translation:
 
     def _estimate_input(self) -> int:
         if self._estimate is None:
-            self._estimate = estimate_request(self._document)
+            if self._job.route.protocol == MESSAGES:  # The same number as count_tokens gives.
+                self._estimate = estimate_request(self._document)
+            else:
+                self._estimate = estimate_input(self.request)
         return self._estimate

@@ -28,6 +28,8 @@ _DELTA_FIELDS = {
 class MessagesWriter(ReplyWriter):
     def __init__(self, document: Json, request: Request) -> None:
         super().__init__(document, request)
+        self._model = document["model"]
+        self._hides_reasoning = request.hide_reasoning
         self._index = 0
         self._delta: bytes | None = None
         """The open block's delta event, lacking only its text."""
@@ -51,7 +53,7 @@ class MessagesWriter(ReplyWriter):
         self._delta = _DELTA % (self._index, _DELTA_FIELDS[block.kind])
 
     def delta(self, block: Block, text: str) -> None:
-        if self._delta and not (block.kind == "reasoning" and self.request.hide_reasoning):
+        if self._delta and not (block.kind == "reasoning" and self._hides_reasoning):
             self.out.append(self._delta % dumps(text))
 
     def close(self, block: Block) -> None:
@@ -89,7 +91,7 @@ class MessagesWriter(ReplyWriter):
         if block.kind == "search":
             return list(_search_blocks(block))
         if block.reasoning:
-            text = "" if self.request.hide_reasoning else block.text
+            text = "" if self._hides_reasoning else block.text
             signature = envelope.seal(block.reasoning)
             return [{"type": "thinking", "thinking": text, "signature": signature}]
         if block.kind == "text":
@@ -107,7 +109,7 @@ class MessagesWriter(ReplyWriter):
             "id": new_id("msg_"),
             "type": "message",
             "role": "assistant",
-            "model": self.document["model"],
+            "model": self._model,
             "content": content,
             **ending,
             "usage": usage,

@@ -32,6 +32,7 @@ class ChatWriter(ReplyWriter):
         self._before_delta = b'data: %b,"choices":[{"index":0,"delta":' % dumps(self._head)[:-1]
         self._delta: bytes | None = None
         self._calls = 0
+        self._streams_usage = bool(dig(document, "stream_options", "include_usage"))
 
     def begin(self, estimate_input: Callable[[], int]) -> None:
         self._emit(b'{"role":"assistant","content":""}')
@@ -59,7 +60,7 @@ class ChatWriter(ReplyWriter):
 
     def finish(self, reply: Reply) -> None:
         self._emit(b"{}", dumps(_FINISHES.get(reply.stop, "stop")))
-        if dig(self.document, "stream_options", "include_usage"):
+        if self._streams_usage:
             self.out.append(data_event(self._head | {"choices": [], "usage": _usage(reply)}))
         self.out.append(DONE)
 

@@ -155,6 +155,8 @@ class _Messages:
         for part in parts:
             if type(part) is Reasoning:
                 add_reasoning(message, part)
+                if part.text and not part.details:
+                    self._losses.note(part.path)
         if self._profile.requires_reasoning:
             message.setdefault("reasoning_content", "")
         if calls and self._profile.unsigned_call_extra:
@@ -173,10 +175,8 @@ class _Messages:
 def add_reasoning(message: Json, reasoning: Reasoning) -> None:
     """Put back, in the upstream's own fields, what it sent with this assistant message."""
     details = reasoning.details
-    if reasoning.text:
-        field = (
-            details["field"] if details.get("field") in REASONING_FIELDS else REASONING_FIELDS[0]
-        )
+    # Thinking that came as content parts has no field, and its service refuses every one.
+    if reasoning.text and (field := details.get("field")) in REASONING_FIELDS:
         message[field] = (message.get(field) or "") + reasoning.text
     if reasoning.signature:
         message["reasoning_opaque"] = reasoning.signature

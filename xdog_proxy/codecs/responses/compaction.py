@@ -46,12 +46,7 @@ def as_generation(document: Json) -> Json:
 
 def as_compacted(document: Json, response: Json) -> Json:
     """The `/responses/compact` reply: the user's own messages, then the summary."""
-    kept = [
-        {"type": "message", "id": new_id("msg_"), "status": "completed", **item, "content": parts}
-        for item in objects(document["input"])
-        if item.get("role") == "user"
-        for parts in [objects(item["content"]) or [{"type": "input_text", "text": item["content"]}]]
-    ]
+    kept = [_as_output(item) for item in objects(document["input"]) if _is_from_user(item)]
     return {
         "id": response["id"],
         "object": "response.compaction",
@@ -59,3 +54,14 @@ def as_compacted(document: Json, response: Json) -> Json:
         "output": kept + response["output"],
         "usage": response["usage"],
     }
+
+
+def _is_from_user(item: Json) -> bool:
+    return item.get("role") == "user" and item.get("type") in (None, "message")
+
+
+def _as_output(message: Json) -> Json:
+    content = message["content"]
+    parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else content
+    stored = {"type": "message", "id": new_id("msg_"), "status": "completed"}
+    return stored | message | {"content": parts}

@@ -67,6 +67,7 @@ class ResponsesWriter(ReplyWriter):
         echoed = (*_ECHOED, "parallel_tool_calls", "tool_choice", "tools")
         self._response = empty_response(document["model"])
         self._response |= present({field: document.get(field) for field in echoed})
+        self._compacts = request.compaction
         self._sequence = 0
         self._items: list[Json] = []
         self._item_id = ""
@@ -83,7 +84,7 @@ class ResponsesWriter(ReplyWriter):
         self._emit("response.in_progress", response=self._response)
 
     def open(self, block: Block) -> None:
-        if self.request.compaction or block.kind == "search":
+        if self._compacts or block.kind == "search":
             return
         item = _item(block, None, done=False)
         self._item_id = item["id"]
@@ -114,7 +115,7 @@ class ResponsesWriter(ReplyWriter):
         self._sequence += 1
 
     def close(self, block: Block) -> None:
-        if self.request.compaction or block.kind == "search":
+        if self._compacts or block.kind == "search":
             return
         self._delta_start = None
         item, place = _item(block, self._item_id, done=True), self._place
@@ -135,7 +136,7 @@ class ResponsesWriter(ReplyWriter):
         self._emit_done(item)
 
     def finish(self, reply: Reply) -> None:
-        if self.request.compaction:
+        if self._compacts:
             item = compaction.summary_item(reply)
             self._emit("response.output_item.added", output_index=0, item=item)
             self._emit_done(item)
@@ -147,7 +148,7 @@ class ResponsesWriter(ReplyWriter):
         self.out.append(failed_event(response, error, self._sequence))
 
     def whole(self, reply: Reply) -> Json:
-        if self.request.compaction:
+        if self._compacts:
             return self._finished(reply, [compaction.summary_item(reply)])
         items = [_item(block, None, done=True) for block in reply.blocks if block.kind != "search"]
         return self._finished(reply, items)
