@@ -8,6 +8,7 @@ XDOG_BENCH_LITELLM name. They run only in a loopback-only network namespace. Nee
 import argparse
 import contextlib
 import gc
+import os
 import re
 import resource
 import signal
@@ -58,7 +59,7 @@ def _parse_arguments() -> argparse.Namespace:
     if arguments.peers is None:
         arguments.peers = not arguments.short
     if arguments.seconds is None:
-        arguments.seconds = 0.15 if arguments.short else 0.4
+        arguments.seconds = 0.1 if arguments.short else 0.3
     return arguments
 
 
@@ -98,7 +99,7 @@ def main() -> int:
     if arguments.chart:
         core = [comparison for comparison in run.comparisons if comparison.workload in CORE]
         arguments.chart.write_text(chart.draw(core or run.comparisons), encoding="utf-8")
-    print(f"\nTook {time.monotonic() - started:.0f} s.")
+    print(f"\nTook {time.monotonic() - started:.0f} s. Load average: {os.getloadavg()[1]:.1f}.")
     return 1 if run.failures else 0
 
 

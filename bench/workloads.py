@@ -70,7 +70,7 @@ TENFOLD = [
     *across(SAMPLE, "5 MB history", Prompt(tool_turns=1160, tools=20), FEW),
     *across(SAMPLE, "500 tools", Prompt(tools=500), FEW),
     *across(SAMPLE, "20 MB of images", Prompt(images=20), FEW),
-    # LiteLLM takes about half a minute for each such reply.
+    # At its cost per event, LiteLLM would need half a minute for each such reply.
     *across(SAMPLE, "100,000 events", SHORT, Reply(deltas=100_000), skipped_peers=("LiteLLM",)),
 ]
 
