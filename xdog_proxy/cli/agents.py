@@ -1,6 +1,7 @@
 """What each coding agent needs in order to work through a proxy, as variables and flags alone."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from xdog_proxy.wire.protocols import CHAT, MESSAGES, RESPONSES
 _PROVIDER = "xdog"
 _KEY_VARIABLE = "XDOG_PROXY_KEY"
 _USUAL_OUTPUT = 32_000
+_CODEX_SETTING = re.compile(r"(?:-c|--config=)\S+ *=")
 
 # Each of these would take Claude Code to another service, or add another credential.
 _CLAUDE_OVERRIDES = (
@@ -74,6 +76,21 @@ class Launch:
     variables: dict[str, str | None]
     """None removes a variable. Keys go here and never in `flags`, which any user can read."""
     flags: list[str]
+    flags_are_displaced: bool = False
+    """Codex 0.154 forgets every `-c` before a subcommand if another one follows it."""
+
+    def arguments(self, words: list[str]) -> list[str]:
+        """The flags, and then the user's `words`, which win wherever the two differ."""
+        settings, others, rest = [], [], list(words)
+        while self.flags_are_displaced and rest and rest[0] != "--":
+            word = rest.pop(0)
+            if word in ("-c", "--config") and rest and _CODEX_SETTING.match(f"-c{rest[0]}"):
+                settings += [word, rest.pop(0)]
+            elif _CODEX_SETTING.match(word):
+                settings.append(word)
+            else:
+                others.append(word)
+        return [*self.flags, *settings, *others, *rest]
 
 
 def _claude(setup: Setup) -> Launch:
@@ -119,7 +136,8 @@ def _codex(setup: Setup) -> Launch:
     }
     # Codex reads each value as TOML, whose strings are JSON's without surrogate escapes.
     settings = [f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in values.items() if v]
-    return Launch({_KEY_VARIABLE: setup.key}, [word for s in settings for word in ("-c", s)])
+    flags = [word for setting in settings for word in ("-c", setting)]
+    return Launch({_KEY_VARIABLE: setup.key}, flags, flags_are_displaced=True)
 
 
 def _opencode(setup: Setup) -> Launch:

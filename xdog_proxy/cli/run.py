@@ -110,7 +110,7 @@ def _start(program: str, launch: Launch, words: list[str]) -> subprocess.Popen[b
     variables = {**os.environ, **launch.variables}
     try:
         agent = subprocess.Popen(
-            [program, *launch.flags, *words],
+            [program, *launch.arguments(words)],
             env={name: value for name, value in variables.items() if value is not None},
         )
     except OSError as error:

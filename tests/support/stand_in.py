@@ -1,0 +1,48 @@
+"""A program that stands in for a coding agent, and reports how it was started."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+CONFIG = """
+[providers.work]
+base_url = "{url}/v1"
+protocols = ["openai-completions"]
+
+[providers.work.models]
+large = {{ context_window = 200000, max_output_tokens = 8000 }}
+narrow = {{ context_window = 100000, max_output_tokens = 16000 }}
+shared = {{ context_window = 64000, max_output_tokens = 64000 }}
+responses = {{ protocols = ["openai-responses"] }}
+messages = {{ protocols = ["anthropic-messages"] }}
+embedder = {{ protocols = [] }}
+
+[aliases]
+either = ["work/large", "work/narrow"]
+mixed = ["work/responses", "work/large"]
+"any-*" = "work/large"
+"""
+_REPORT = "print(json.dumps([sys.argv[1:], dict(os.environ)]))"
+
+
+@dataclass
+class Started:
+    words: list[str]
+    environment: dict[str, str]
+
+    @classmethod
+    def read(cls, done):
+        assert done.returncode == 0, done.stderr
+        return cls(*json.loads(done.stdout))
+
+
+def install(folder: Path, code: str = _REPORT) -> dict[str, str]:
+    """Puts `code` under every agent's name. Returns an environment that finds it first."""
+    folder.mkdir(exist_ok=True)
+    for name in ("claude", "codex", "opencode"):
+        program = folder / name
+        program.write_text(f"#!{sys.executable} -S\nimport json, os, signal, sys\n{code}")
+        program.chmod(0o755)
+    return {"PATH": f"{folder}{os.pathsep}{os.defpath}"}
