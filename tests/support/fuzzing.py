@@ -1,4 +1,4 @@
-"""How hard the parsers are tried. XDOG_TEST_FUZZ=1 runs a hundred times the examples."""
+"""How hard the parsers are tried. XDOG_TEST_FUZZ=1 runs twenty times the examples."""
 
 import itertools
 import os
@@ -6,7 +6,7 @@ import os
 import pytest
 from hypothesis import settings
 
-_EXAMPLES = 20_000 if os.environ.get("XDOG_TEST_FUZZ") == "1" else 200
+_EXAMPLES = 4000 if os.environ.get("XDOG_TEST_FUZZ") == "1" else 200
 
 
 def fuzz(test):

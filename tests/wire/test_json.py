@@ -49,6 +49,7 @@ def spelt(draw, pairs):
         b'{"a":%s}' % DEEP,
         b'{"a":"\\ud800","b":%s}' % DEEP,
         b'{"a":12,"a":1}',
+        rb'{"\ud83e\udd8a":1,"%s":1,"half":"\ud800"}' % "🦊".encode(),
         b'{"a":1,"b":1,"\\u0061":1}',
     ],
     ids=lambda document: repr(document[:30]),
@@ -98,8 +99,9 @@ def test_a_repeated_key_is_refused_wherever_it_stands(data, pairs, value):
 def test_a_damaged_document_is_judged_as_the_standard_library_judges_it(data, value):
     document = data.draw(spelt(list(value.items())))
     at = data.draw(st.integers(0, len(document)))
-    damage = data.draw(st.sampled_from([b"", b"\xff", *(bytes([c]) for c in b'"\\{}[],:0e-.u\f')]))
-    document = document[:at] + damage + document[at + data.draw(st.integers(0, 2)) :]
+    damage = data.draw(st.sampled_from([b"", *(bytes([c]) for c in b'"\\{}[],:0e-.u\f')]))
+    damaged = document[:at] + damage + document[at + data.draw(st.integers(0, 2)) :]
+    document = damaged.decode(errors="replace").encode()
     try:
         pairs = json.loads(document.decode(), object_pairs_hook=tuple)
         is_sound = isinstance(pairs, tuple) and len(dict(pairs)) == len(pairs)

@@ -5,6 +5,7 @@ Both refuse the lone surrogate escapes that JavaScript clients send, so the stan
 the documents that they turn down.
 """
 
+import codecs
 import json
 import math
 import re
@@ -21,9 +22,10 @@ T = TypeVar("T")
 _decode = msgspec.json.Decoder().decode
 _skim = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _REFUSED = (msgspec.MsgspecError, ValueError, RecursionError)
+_UTF8_SLICE = 16 * 1024
 _TOO_DEEP = "it is nested too deeply"
 
-_KEY = re.compile(rb'\s*[{,]\s*"[^"\\]*+(?:\\.[^"\\]*+)*+"\s*:\s*')
+_KEY = re.compile(rb'\s*[{,]\s*("[^"\\]*+(?:\\.[^"\\]*+)*+")\s*:\s*')
 _END = re.compile(rb"\s*}\s*\Z")
 _SURROGATE = re.compile(rb"\\u[dD](?=[89a-fA-F])")
 
@@ -91,7 +93,11 @@ def typed_loader(shape: type[T]) -> Callable[[bytes], T]:
 
 
 def members(data: bytes) -> dict[str, Span]:
-    """Check that `data` is a JSON object, and find each top-level value without building it."""
+    """Check that `data` is a JSON object, and find each top-level value without building it.
+
+    The strings inside the values are not checked for being UTF-8.
+    """
+    original = data
     try:
         values = _skim(data)
     except _REFUSED:
@@ -110,10 +116,21 @@ def members(data: bytes) -> dict[str, Span]:
         if key is None or not data.startswith(value, start := key.end()):
             break
         end = start + len(value)
-        spans[name] = start, end
+        spans[name if data is original else loads(original[slice(*key.span(1))])] = start, end
     if values and (len(spans) < len(values) or not _END.match(data, end)):
         raise JsonError("a top-level key appears twice")
     return spans
+
+
+def check_utf8(data: bytes) -> None:
+    """What `members` leaves out. It goes in slices, as one emoji would widen the whole text."""
+    view, start = memoryview(data), 0
+    try:
+        while start < len(data):
+            end = start + _UTF8_SLICE
+            start += codecs.utf_8_decode(view[start:end], "strict", end >= len(data))[1]
+    except UnicodeDecodeError as error:
+        raise JsonError(f"byte {start + error.start} is not UTF-8") from None
 
 
 def splice(data: bytes, span: Span, value: bytes) -> bytes:
