@@ -21,7 +21,7 @@ from tests.support.upstream import HangUp, MockUpstream, Reply
 from tests.support.waiting import eventually, settled
 
 STREAMS = 2000 if IS_FULL else 200
-REQUESTS = 100_000 if IS_FULL else 1600
+WARM_UP, REQUESTS = (10_000, 100_000) if IS_FULL else (1000, 2000)
 CLIENTS = 16
 
 pytestmark = pytest.mark.timeout(1800 if IS_FULL else 120)
@@ -176,10 +176,11 @@ def test_sockets_tasks_and_memory_return_to_their_level(tmp_path):
     with MockUpstream(play_the_part_asked_for) as upstream:
         config = provider_per_protocol(upstream)
         with Proxy(tmp_path, config, "--translate-chat") as proxy:
-            send_mixed_requests(proxy, upstream, range(-REQUESTS // (20 if IS_FULL else 2), 0))
-            warm_level, warm_memory = level(), memory(proxy)
-            send_mixed_requests(proxy, upstream, range(REQUESTS))
+            send_mixed_requests(proxy, upstream, range(-WARM_UP, 0))
+            warm_level, readings = level(), [memory(proxy)]
+            for start in range(0, REQUESTS, WARM_UP):
+                send_mixed_requests(proxy, upstream, range(start, start + WARM_UP))
+                readings.append(memory(proxy))
             eventually(lambda: level() == warm_level)
-            growth = memory(proxy) - warm_memory
-    print(f"\n{REQUESTS} requests: (sockets, tasks) {warm_level}, {warm_memory} + {growth} bytes")
-    assert growth < 4_000_000
+    print(f"\n{REQUESTS} requests: (sockets, tasks) {warm_level}, memory {readings}")
+    assert readings[-1] - readings[0] < 4_000_000
