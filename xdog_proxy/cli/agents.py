@@ -141,11 +141,15 @@ def _codex(setup: Setup) -> Launch:
 
 
 def _opencode(setup: Setup) -> Launch:
+    background = f"{setup.small_model.name} (background)"
     provider = {
         "name": _PROVIDER,
         "options": {"baseURL": f"{setup.url}/v1", "apiKey": setup.key},
         "models": {
-            choice.name: _opencode_model(choice) for choice in (setup.model, setup.small_model)
+            # For a title it would guess at reasoning controls, which many models refuse.
+            # This entry is first, or it would inherit them from a main model of the same id.
+            background: _opencode_model(setup.small_model) | {"reasoning": False},
+            setup.model.name: _opencode_model(setup.model) | {"reasoning": True},
         },
     }
     config = _opencode_config(setup.environment)
@@ -153,7 +157,7 @@ def _opencode(setup: Setup) -> Launch:
         "provider": {_PROVIDER: provider},
         "enabled_providers": [_PROVIDER],
         "model": f"{_PROVIDER}/{setup.model.name}",
-        "small_model": f"{_PROVIDER}/{setup.small_model.name}",
+        "small_model": f"{_PROVIDER}/{background}",
     }
     return Launch({"OPENCODE_CONFIG_CONTENT": json.dumps(config)}, [])
 
@@ -162,8 +166,8 @@ def _opencode_model(choice: Choice) -> Json:
     # Where a failover list shares no protocol, Messages is the one that is never refused.
     protocol = choice.protocols[0] if choice.protocols else MESSAGES
     return {
+        "id": choice.name,
         "provider": {"npm": _OPENCODE_PACKAGES[protocol]},
-        "reasoning": True,
         "modalities": {"input": ["text", "image"], "output": ["text"]},
         "limit": {"context": choice.context_window or 0, "output": choice.output_limit or 0},
     }
