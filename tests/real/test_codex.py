@@ -1,0 +1,91 @@
+"""The real Codex CLI, in its standard request shape and in Responses Lite."""
+
+import pytest
+
+from tests.real.agents import PROTOCOLS, READ_NOTE, Agent, Compaction, Desk, RoundTrip
+from tests.real.programs import named_copies
+from tests.support.copilot import MODEL_FOR
+from tests.support.services import call_to, offered_tools, tool_results
+
+SWITCH = "XDOG_TEST_CODEX_CLI"
+CODEX = Agent(
+    "codex",
+    (
+        *("exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"),
+        *("-c", "analytics.enabled=false", "-c", "features.plugins=false", "Read the note."),
+    ),
+    {"OPENAI_BASE_URL": "DECOY", "OPENAI_API_KEY": "sk-their-own", "CODEX_API_KEY": "sk-their-own"},
+    ".codex/config.toml",
+    """
+    # A comment that must survive.
+    model = "their-own"
+    model_provider = "theirs"
+    model_context_window = 900000
+    web_search = "live"
+    model_providers.theirs = { name = "theirs", base_url = "DECOY" }
+    projects."PROJECT".trust_level = "trusted"  # Or 0.154 would add this by itself.
+    """,
+)
+STANDARD, LITE = "plain", "gpt-5.6-sol"
+NO_SUCH_AGENT = "00000000-0000-7000-8000-000000000000"
+each_shape = pytest.mark.parametrize("name", [STANDARD, LITE], ids=["standard", "lite"])
+each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+
+
+@pytest.fixture(params=named_copies("codex"))
+def desk(request, tmp_path):
+    with Desk(CODEX, request.param, tmp_path) as desk:
+        yield desk
+
+
+def is_lite(request):
+    return not any(tool.name == "exec_command" for tool in offered_tools(request))
+
+
+def read_note(request):
+    if is_lite(request):
+        code = f'text((await tools.exec_command({{cmd: "{READ_NOTE}"}})).output)'
+        return call_to(request, "exec", code)
+    return call_to(request, "exec_command", {"cmd": READ_NOTE})
+
+
+def use_namespace(request):
+    if is_lite(request):
+        return call_to(request, "list_agents", {}, "collaboration")
+    return call_to(request, "close_agent", {"target": NO_SUCH_AGENT}, "multi_agent_v1")
+
+
+@each_shape
+@each_protocol
+def test_tool_round_trip(desk, protocol, name):
+    desk.service.script = model = RoundTrip(read_note, use_namespace)
+    assert desk.run(f"{protocol}/{name}").returncode == 0
+    model.check(protocol)
+    last = model.requests[-1]
+    assert is_lite(last) == (name == LITE)
+    assert ('"agents"' if name == LITE else NO_SUCH_AGENT) in tool_results(last)[1]
+    searches = any(tool.name == "web_search" for tool in offered_tools(last))
+    assert searches == (protocol == "responses" and name == STANDARD)
+
+
+@each_shape
+@each_protocol
+def test_compaction(desk, protocol, name):
+    desk.service.script = model = Compaction(read_note, "CONTEXT CHECKPOINT COMPACTION")
+    assert desk.run(f"{protocol}/{name}").returncode == 0
+    model.check()
+
+
+@each_protocol
+def test_tool_round_trip_on_copilot(desk, protocol):
+    desk.use_copilot()
+    desk.service.script = model = RoundTrip(read_note)
+    assert desk.run(f"copilot/{MODEL_FOR[protocol]}").returncode == 0
+    model.check(protocol)
+    assert [request.headers["x-initiator"] for request in model.requests] == ["user", "agent"]
+
+
+def test_tool_round_trip_after_env(desk):
+    desk.service.script = model = RoundTrip(read_note)
+    assert desk.run_after_env("chat/plain").returncode == 0
+    model.check("chat")
