@@ -47,15 +47,13 @@ class Job:
         """Run work that grows with the body. A large one must not hold up other streams."""
         try:
             return work() if len(self.request.body) < _LARGE_BODY else await asyncio.to_thread(work)
-        except (JsonError, UnicodeDecodeError) as error:
+        except JsonError as error:
             raise RequestError(f"The body is not a valid JSON object: {error}.") from None
         except RecursionError:
             raise RequestError("The body is nested too deeply.") from None
 
     def _check(self) -> None:
         body = self.request.body
-        if not body.isascii():
-            body.decode()
         self.spans = spans = members(body)
         model, stream = self.field("model"), self.field("stream")
         if not isinstance(model, str) or not 0 < len(model) <= MAX_NAME:

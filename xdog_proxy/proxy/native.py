@@ -14,7 +14,7 @@ from xdog_proxy.proxy.job import Job
 from xdog_proxy.upstream.call import Call
 from xdog_proxy.upstream.exchange import Exchange
 from xdog_proxy.wire.headers import for_upstream
-from xdog_proxy.wire.json import dumps, load_object, loads, splice
+from xdog_proxy.wire.json import check_utf8, dumps, load_object, loads, splice
 from xdog_proxy.wire.protocols import COUNT_TOKENS, EMBEDDINGS
 
 
@@ -34,6 +34,7 @@ async def relay(job: Job, target: Target) -> None:
 
 def _call(job: Job, to: Destination) -> Call:
     route, body, profile = job.route, job.request.body, to.profile
+    check_utf8(body)
     if job.model != to.model.wire_id:
         body = splice(body, job.spans["model"], dumps(to.model.wire_id))
     headers = for_upstream(to.protocol, job.request.headers)
@@ -71,17 +72,6 @@ def _whole(job: Job, body: bytes, watcher: Watcher) -> bytes:
 async def _relay_stream(job: Job, exchange: Exchange, watcher: Watcher) -> None:
     response, entry = job.response, job.entry
 
-    def forward(run: bytes) -> None:
-        if entry.first_event is None:
-            job.note_first_event()
-        response.write(watcher.watch(run))
-        if watcher.ended:
-            response.outlives_client = True
-            if watcher.silenced:
-                exchange.abandon()
-            else:
-                exchange.wind_down()
-
     def close(error: XdogError) -> None:
         if not watcher.ended:
             response.write(watcher.closing(error))
@@ -92,7 +82,19 @@ async def _relay_stream(job: Job, exchange: Exchange, watcher: Watcher) -> None:
     job.release_body()
     job.start_stream(exchange.status, exchange.headers)
     try:
-        await exchange.pump(forward, response.flush)
+        async for run in exchange.runs():
+            if run:
+                if entry.first_event is None:
+                    job.note_first_event()
+                response.write(watcher.watch(run))
+                if watcher.ended:
+                    response.outlives_client = True
+                    if watcher.silenced:
+                        break
+                    exchange.wind_down()
+            # The final run goes out in one write with the end of the response.
+            if not exchange.is_over and (client_is_behind := response.flush()):
+                await client_is_behind
     except ProviderError as error:
         close(error)
     except asyncio.CancelledError:

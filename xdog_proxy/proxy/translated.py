@@ -45,6 +45,9 @@ async def answer_as_demo(job: Job) -> None:
 
 
 class _Translation:
+    _heartbeat: Deadline
+    _beat_seconds: float
+
     def __init__(self, job: Job, to: Destination | None) -> None:
         self._job = job
         self._codec = codec = CODECS[job.route.protocol]
@@ -73,50 +76,23 @@ class _Translation:
 
     async def run(self, sending: Awaitable[Exchange], to: Destination, beat_seconds: float) -> None:
         response = self._job.response
-
-        def beat() -> None:
-            if not response.started:
-                self.open([])  # The status is lost, but a client that hears nothing gives up.
-            elif response.writable is None:
-                self._writer.heartbeat()
-            flush()
-
-        def flush() -> Awaitable[None] | None:
-            if self._writer.out:
-                self._write()
-                heartbeat.set(beat_seconds)
-            return None if response.ended else response.flush()
-
-        heartbeat = Deadline(asyncio.get_running_loop(), beat)
+        self._beat_seconds = beat_seconds
+        self._heartbeat = heartbeat = Deadline(asyncio.get_running_loop(), self._beat)
         if self._job.stream and self._job.is_last_try:
             heartbeat.set(beat_seconds)
         decoder = ReplyDecoder(to, self.request.stop)
-
-        def consume(run: bytes) -> None:
-            if response.ended:
-                return
-            self._job.note_first_event()
-            self.sequencer.push(decoder.feed(run))
-            if decoder.abandoned:
-                exchange.abandon()
-            elif decoder.ended:
-                heartbeat.close()
-                decoder.finish()
-                self.finish()
-                exchange.wind_down()
-
         try:
             with await sending as exchange:
                 self.open(exchange.headers)
                 broken = None
-                if not exchange.is_stream(asked_for=True):
-                    flush()
-                    self.sequencer.push(decoder.feed(await exchange.read(), streamed=False))
-                else:
+                if exchange.is_stream(asked_for=True):
                     try:
-                        await exchange.pump(consume, flush)
+                        await self._relay_events(exchange, decoder)
                     except (ConnectionError, TimeoutError) as error:
                         broken = error  # Harmless, if the model had already finished.
+                else:
+                    self._flush()
+                    self.sequencer.push(decoder.feed(await exchange.read(), streamed=False))
                 if not response.ended:
                     decoder.finish(broken)
                     self.finish()
@@ -131,6 +107,40 @@ class _Translation:
         finally:
             heartbeat.close()
             self._job.entry.usage = self.sequencer.reply.usage
+
+    async def _relay_events(self, exchange: Exchange, decoder: ReplyDecoder) -> None:
+        job = self._job
+        async for run in exchange.runs():
+            if job.response.ended:
+                continue  # Only reading on frees the connection for another request.
+            if run:
+                if job.entry.first_event is None:
+                    job.note_first_event()
+                self.sequencer.push(decoder.feed(run))
+            if decoder.abandoned or exchange.is_over:
+                return
+            if decoder.ended:
+                self._heartbeat.close()
+                decoder.finish()
+                self.finish()
+                exchange.wind_down()
+            elif client_is_behind := self._flush():
+                await client_is_behind
+
+    def _beat(self) -> None:
+        response = self._job.response
+        if not response.started:
+            self.open([])  # The status is lost, but a client that hears nothing gives up.
+        elif response.writable is None:
+            self._writer.heartbeat()
+        self._heartbeat.set(self._beat_seconds)
+        self._flush()
+
+    def _flush(self) -> Awaitable[None] | None:
+        if self._writer.out:
+            self._write()
+            self._heartbeat.set(self._beat_seconds)
+        return self._job.response.flush()
 
     def open(self, upstream: Headers) -> None:
         kept = [header for header in upstream if header[0] != b"content-type"]

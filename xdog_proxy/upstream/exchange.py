@@ -4,7 +4,7 @@ import errno
 import functools
 import os
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import cast
 
 import httpcore
@@ -36,10 +36,6 @@ class UpstreamLimits(Struct, frozen=True):
     reply_bytes: int = 256 * 2**20
 
 
-class _Abandoned(Exception):
-    pass
-
-
 class _SentOnce(httpx.AsyncByteStream):
     """Lets go of the body once sent: httpcore keeps its request for as long as the reply runs."""
 
@@ -65,7 +61,8 @@ class Exchange:
         self._body = cast(Body, response.stream)
         self._host = host
         self._limits = limits
-        self._abandoned = False
+        self.is_over = False
+        """The run that was last yielded is the final one, and the connection is free."""
 
     def __enter__(self) -> "Exchange":
         return self
@@ -82,10 +79,6 @@ class Exchange:
     def wind_down(self) -> None:
         """The last event has come. Wait only briefly for the end that frees the connection."""
         self._body.give_up_after(_WIND_DOWN_SECONDS)
-
-    def abandon(self) -> None:
-        """Make `pump` return rather than read any more."""
-        self._abandoned = True
 
     async def read(self) -> bytes:
         pieces = []
@@ -113,58 +106,23 @@ class Exchange:
         return read_error(self.status, body, headers)
 
     async def runs(self) -> AsyncIterator[bytes]:
-        """Whole events, for a reader that sets its own pace."""
-        framer = Framer(self._limits.event_bytes)
-        try:
-            async for piece in self._pieces():
-                if run := framer.feed(piece):
-                    yield run
-        except _FAILURES as failure:
-            raise _explained(failure, self._host, self._limits) from failure
-        await self._body.aclose()
-        yield framer.finish()
+        """All the whole events of each socket read, which may be none.
 
-    async def pump(
-        self, consume: Callable[[bytes], None], flush: Callable[[], Awaitable[None] | None]
-    ) -> None:
-        """Give `consume` all the whole events of each socket read at once, then `flush`.
-
-        The upstream is not read while the result of `flush` is pending. The last events are not
-        flushed, so that the caller can send them with its own ending.
+        The upstream is read only when the next run is asked for, so a slow reader slows it.
         """
-        framer = Framer(self._limits.event_bytes)
-        pieces: list[bytes] = []
-
-        def deliver() -> None:
-            data = b"".join(pieces)
-            pieces.clear()
-            if run := framer.feed(data):
-                consume(run)
-
-        def before_read() -> Awaitable[None] | None:
-            deliver()
-            if self._abandoned:
-                raise _Abandoned
-            return flush()
-
-        self._body.before_each_read(before_read)
+        feed, body = (framer := Framer(self._limits.event_bytes)).feed, self._body
+        is_plain, last = self._encoding == b"identity", b""
         try:
             async for piece in self._pieces():
-                pieces.append(piece)
-                # One compressed read can hold any amount.
-                if self._encoding != b"identity" and (held := before_read()):
-                    await held
-        except _Abandoned:
-            return
+                if is_plain and body.is_whole:
+                    last = feed(piece)
+                else:
+                    yield feed(piece)
         except _FAILURES as failure:
-            deliver()
             raise _explained(failure, self._host, self._limits) from failure
-        finally:
-            self._body.before_each_read(None)
-        await self._body.aclose()
-        deliver()
-        if run := framer.finish():
-            consume(run)
+        await body.aclose()
+        self.is_over = True
+        yield last + framer.finish()
 
     def _pieces(self) -> AsyncIterator[bytes]:
         return aiter(self._body) if self._encoding == b"identity" else self._inflated()
@@ -176,6 +134,7 @@ class Exchange:
         async for data in self._body:
             for piece in inflater.feed(data):
                 yield piece
+            yield b""
         inflater.finish()
 
 

@@ -1,18 +1,12 @@
-"""httpcore's network backend on plain asyncio, which costs far less per read than anyio."""
+"""httpcore's network stream on plain asyncio, which costs far less per read than anyio."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 import httpcore
 
 from xdog_proxy.deadline import Deadline
 from xdog_proxy.upstream.tls import Stream
-
-BeforeRead = Callable[[], Awaitable[None] | None]
-
-OWN_SOCKET = "own_socket"
-"""Ask any stream for this to get the `Socket` beneath it."""
 
 _MAX_BUFFERED = 64 * 1024
 
@@ -21,8 +15,6 @@ class Socket(asyncio.Protocol, Stream):
     _transport: asyncio.Transport
 
     def __init__(self) -> None:
-        self.before_read: BeforeRead | None = None
-        """Called once all that was read has been used. Awaiting its result holds reading back."""
         self._loop = asyncio.get_running_loop()
         self._deadline = Deadline(self._loop, lambda: self.abort(TimeoutError()))
         self._deadline_is_fixed = False
@@ -63,7 +55,6 @@ class Socket(asyncio.Protocol, Stream):
             self._deadline.set(seconds)
 
     def rest(self, seconds: float) -> None:
-        self.before_read = None
         self._deadline_is_fixed = False
         self._deadline.set(seconds)
 
@@ -82,8 +73,6 @@ class Socket(asyncio.Protocol, Stream):
             if not self._transport.is_closing():
                 self._transport.writelines(self._unsent)
             self._unsent = []
-        if self.before_read is not None and (held := self.before_read()) is not None:
-            await held
         if timeout is not None and not self._deadline_is_fixed:
             self._deadline.set(timeout)
         while not self._received:
@@ -113,21 +102,13 @@ class Socket(asyncio.Protocol, Stream):
     def get_extra_info(self, info: str) -> Any:
         if info == "is_readable":
             return self._transport.is_closing() or bool(self._received)
-        return self if info == OWN_SOCKET else self._transport.get_extra_info(info)
+        return self._transport.get_extra_info(info)
 
 
-class Backend(httpcore.AsyncNetworkBackend):
-    async def connect_tcp(
-        self,
-        host: str,
-        port: int,
-        timeout: float | None = None,
-        local_address: str | None = None,
-        socket_options: object = None,
-    ) -> Socket:
-        try:
-            async with asyncio.timeout(timeout):
-                _, socket = await asyncio.get_running_loop().create_connection(Socket, host, port)
-        except TimeoutError:
-            raise httpcore.ConnectTimeout("connecting timed out") from None
-        return socket
+async def connect_tcp(host: str, port: int, timeout: float) -> Socket:
+    try:
+        async with asyncio.timeout(timeout):
+            _, socket = await asyncio.get_running_loop().create_connection(Socket, host, port)
+    except TimeoutError:
+        raise httpcore.ConnectTimeout("connecting timed out") from None
+    return socket

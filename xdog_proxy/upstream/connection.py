@@ -1,0 +1,59 @@
+"""One HTTP/1.1 connection to an upstream: httpcore's, made cheap for streams of small chunks.
+
+Services send each event as its own HTTP chunk, and httpcore spends more on passing a chunk along
+than h11 does on parsing it. The overrides here reach into httpcore and h11, which is why
+pyproject.toml pins the minor version of both.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+import h11
+import httpcore
+
+from xdog_proxy.upstream.sockets import Socket
+from xdog_proxy.upstream.tls import Stream
+
+_READ_BYTES = 64 * 1024
+
+
+class Connection(httpcore.AsyncHTTP11Connection):
+    def __init__(self, origin: httpcore.Origin, stream: Stream, socket: Socket) -> None:
+        super().__init__(origin, stream)
+        self.socket = socket
+        """The socket beneath `stream`."""
+        # Only one task at a time ever holds a connection, and this lock yields to the loop.
+        self._state_lock = contextlib.nullcontext()  # type: ignore[assignment]
+
+    @property
+    def has_whole_body(self) -> bool:
+        return self._h11_state.their_state is not h11.SEND_BODY
+
+    def has_expired(self) -> bool:
+        # Bytes past the end of a reply would be taken for the next request's.
+        return bool(self._h11_state._receive_buffer) or super().has_expired()
+
+    async def _receive_response_body(self, request: httpcore.Request) -> AsyncIterator[bytes]:
+        """Yields all that has arrived, even if that is nothing, each time before it waits."""
+        parser, timeout = self._h11_state, request.extensions["timeout"]["read"]
+        read_body, unread = parser._reader, parser._receive_buffer
+        assert read_body is not None
+        at_eof = False
+        while True:
+            pieces = []
+            try:
+                # Data changes no state, so only what comes after it goes to h11's state machine.
+                while type(event := read_body(unread)) is h11.Data:
+                    pieces.append(event.data)
+                if event is not None:
+                    parser._process_event(h11.SERVER, event)
+                elif at_eof or unread:
+                    event = parser.next_event()
+            except h11.ProtocolError as error:
+                yield b"".join(pieces)
+                raise httpcore.RemoteProtocolError(str(error)) from None
+            yield b"".join(pieces)
+            if type(event) is h11.EndOfMessage:
+                return
+            parser.receive_data(data := await self._network_stream.read(_READ_BYTES, timeout))
+            at_eof = not data
