@@ -16,6 +16,10 @@ from xdog_proxy.model.request import Request
 from xdog_proxy.wire.json import Json, dig, load_object
 
 
+class Parsed(Struct, gc=False):
+    """The part of an event that a reader needs. Parsed JSON has no cycles to collect."""
+
+
 class ReplyReader(ABC):
     """Reads one reply. An error that the upstream reports inside it is raised."""
 

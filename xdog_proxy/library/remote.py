@@ -13,6 +13,7 @@ from xdog_proxy import errors
 from xdog_proxy.codecs.decoding import ReplyDecoder
 from xdog_proxy.library.conversion import ISSUER, to_request
 from xdog_proxy.library.messages import Context
+from xdog_proxy.library.streaming import ChunkBatches
 from xdog_proxy.model.chunks import Chunk, ThinkSeal, UsageChunk
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
@@ -55,7 +56,10 @@ class RemoteModel:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(model={self.model!r})"
 
-    async def stream_raw(self, context: Context) -> AsyncGenerator[Chunk, None]:
+    def stream_raw(self, context: Context) -> ChunkBatches:
+        return ChunkBatches(self._reply(context))
+
+    async def _reply(self, context: Context) -> AsyncGenerator[list[Chunk], None]:
         to, losses = self.to, Losses()
         # A bare signature is all that Messages needs, so one made by hand is taken on trust.
         request = to_request(context, to.issuer if to.protocol == MESSAGES else None)
@@ -71,8 +75,8 @@ class RemoteModel:
                         for chunk in batch:
                             if type(chunk) is ThinkSeal:
                                 chunk.details[ISSUER] = to.issuer
-                            begun = begun or type(chunk) is not UsageChunk
-                            yield chunk
+                        begun = begun or any(type(chunk) is not UsageChunk for chunk in batch)
+                        yield batch
                 return
             except errors.ProviderError as error:
                 if begun:

@@ -1,6 +1,7 @@
 """`stream` and `complete`."""
 
 import weakref
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Generator
 from typing import Any, Protocol, Self
 
@@ -15,6 +16,25 @@ class Provider(Protocol):
     """Anything that yields a reply's chunks, and raises if it cannot finish the reply."""
 
     def stream_raw(self, context: Context) -> AsyncIterable[Chunk]: ...
+
+
+class ChunkBatches:
+    """Chunks that arrive in batches. `stream` takes each batch whole; others see single chunks."""
+
+    def __init__(self, batches: AsyncGenerator[list[Chunk], None]) -> None:
+        self.batches = batches
+        self._rest: deque[Chunk] = deque()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Chunk:
+        while not self._rest:
+            self._rest.extend(await anext(self.batches))
+        return self._rest.popleft()
+
+    async def aclose(self) -> None:
+        await self.batches.aclose()
 
 
 class EventStream:
@@ -65,8 +85,8 @@ async def _events(provider: Provider, context: Context) -> AsyncGenerator[Stream
     chunks = None
     try:
         chunks = provider.stream_raw(context)
-        async for chunk in chunks:
-            push((chunk,))
+        async for item in chunks.batches if isinstance(chunks, ChunkBatches) else chunks:
+            push(item if isinstance(item, list) else (item,))
             for event in ready:
                 yield event
             ready.clear()

@@ -9,7 +9,7 @@ from xdog_proxy.wire.json import Json
 StopReason = Literal["stop", "length", "tool_use", "refusal", "stop_sequence"]
 
 
-class TextChunk(Struct):
+class TextChunk(Struct, gc=False):
     text: str
 
 
@@ -17,7 +17,7 @@ class TextBreak(Struct):
     """Any further text is a new block."""
 
 
-class ThinkChunk(Struct):
+class ThinkChunk(Struct, gc=False):
     text: str
 
 
@@ -35,7 +35,7 @@ class ToolCallStart(Struct):
     """Tells calls apart when their arguments are interleaved."""
 
 
-class ToolCallDelta(Struct):
+class ToolCallDelta(Struct, gc=False):
     args: str
     key: int | None = None
 

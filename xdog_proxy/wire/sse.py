@@ -15,8 +15,15 @@ from xdog_proxy.wire.json import Json, Span, dumps
 DONE = b"data: [DONE]\n\n"
 
 _BOM = b"\xef\xbb\xbf"
-_EVENT_END = re.compile(rb"\n\n|[\r\n]\r\n?")
-_NOT_DATA = re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|(?<=[\r\n]))(?:data:|[^\r\n]+)")
+_LF, _CR = b"\n\r"  # As numbers, which `in` finds several times faster.
+_EVENT_END = re.compile(rb"[\r\n](?:(?<=\n)\n|\r\n?)")
+_EVENT_END_AFTER_LF = re.compile(rb"\n(?:\n|\r\n?)")
+_DATA_ONWARD = re.compile(rb"\ndata:[ \t]*(.*(?:\n.+)*)")
+
+
+def _event_end(run: bytes) -> re.Pattern[bytes]:
+    # A search for a fixed first byte is ten times faster, and misses only CR CR.
+    return _EVENT_END if _CR in run and b"\r\r" in run else _EVENT_END_AFTER_LF
 
 
 def _last_event_end(data: bytes, stop: int) -> int:
@@ -79,7 +86,7 @@ class Framer:
 def frames(run: bytes) -> Iterator[bytes]:
     """Each event of a run, with its closing empty line."""
     start = 0
-    for ending in _EVENT_END.finditer(run):
+    for ending in _event_end(run).finditer(run):
         yield run[start : ending.end()]
         start = ending.end()
     if start < len(run):
@@ -89,24 +96,25 @@ def frames(run: bytes) -> Iterator[bytes]:
 def frames_holding(run: bytes, markers: Iterable[re.Pattern[bytes]]) -> list[Span]:
     """Where the events that hold any marker are, in order. The others are never looked at."""
     starts: dict[int, int] = {}  # By end: searches may differ on whose a stray empty line is.
+    event_end = None
     for marker in markers:
         end = 0
         while hit := marker.search(run, end):
-            ending = _EVENT_END.search(run, hit.start())
+            event_end = event_end or _event_end(run)
+            ending = event_end.search(run, hit.start())
             start = end + _last_event_end(run[end : hit.start()], hit.start() - end)
             end = ending.end() if ending else len(run)
             starts[end] = start
-    return [(starts[end], end) for end in sorted(starts)]
+    return [(starts[end], end) for end in sorted(starts)] if starts else []
 
 
 def payloads(run: bytes) -> list[bytes]:
     """The data of each event that has any."""
-    if b"\r" in run:
+    if _CR in run:
         run = run.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     found = []
-    for event in run.removeprefix(_BOM).split(b"\n\n"):
-        data = (b"\n" + event).partition(b"\ndata:")[2]
-        if b"\n" in data:
+    for data in _DATA_ONWARD.findall(b"\n" + run.removeprefix(_BOM)):
+        if _LF in data:
             first, *rest = data.split(b"\n")
             more = [line[5:].removeprefix(b" ") for line in rest if line.startswith(b"data:")]
             data = b"\n".join([first, *more])
@@ -117,7 +125,9 @@ def payloads(run: bytes) -> list[bytes]:
 
 def data_in_place(frame: bytes) -> bytes:
     """The event with all but its data blanked, so that offsets into the data fit the event."""
-    return _NOT_DATA.sub(lambda text: b" " * len(text[0]), frame)
+    lines = frame.removeprefix(_BOM).splitlines(keepends=True)
+    kept = [b"     " + line[5:] if line[:5] == b"data:" else b" " * len(line) for line in lines]
+    return b"".join(kept).rjust(len(frame))
 
 
 def named_event(payload: Json) -> bytes:

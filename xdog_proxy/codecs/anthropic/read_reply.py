@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
-
-from xdog_proxy.codecs.base import ReplyReader
+from xdog_proxy.codecs.base import Parsed, ReplyReader
 from xdog_proxy.codecs.fields import read_sources
 from xdog_proxy.errors import ProtocolError
 from xdog_proxy.model.chunks import (
@@ -34,7 +32,7 @@ _STOPS: dict[str | None, StopReason] = {
 }
 
 
-class _Piece(Struct):
+class _Piece(Parsed):
     """A content block, or a delta to one: their fields do not clash."""
 
     type: str = ""
@@ -53,7 +51,7 @@ class _Piece(Struct):
     stop_sequence: str | None = None
 
 
-class _Message(Struct):
+class _Message(Parsed):
     content: list[_Piece] | None = None
     stop_reason: str | None = None
     stop_sequence: str | None = None
@@ -61,7 +59,7 @@ class _Message(Struct):
     error: Any = None
 
 
-class _Event(Struct):
+class _Event(Parsed):
     type: str = ""
     index: int = 0
     delta: _Piece | None = None

@@ -17,6 +17,7 @@ from xdog_proxy.wire.json import Json, count, dig, objects
 from xdog_proxy.wire.protocols import CHAT
 
 _MODEL_KEY = b'"model"'
+_UNSEEN = b"\0"
 
 
 class ChatWatcher(Watcher):
@@ -31,18 +32,18 @@ class ChatWatcher(Watcher):
         self._finished: set[int] = set()
         # Every chunk names the model, amid the same bytes each time. Those bytes reach to one end
         # of the event, which is what makes the name a root field wherever they are seen again.
-        self._theirs = self._ours = b"\0"
+        self._theirs = self._ours = _UNSEEN
 
     def watch(self, run: bytes) -> bytes:
         run = super().watch(run)
         if self.model_name is None:
             return run
-        named = run.count(_MODEL_KEY)
-        if run.count(self._theirs) != named:
+        if self._theirs is _UNSEEN and run:
             self._restore(next(sse.frames(run)))
-            if run.count(self._theirs) != named:
-                return b"".join(map(self._restore, sse.frames(run)))
-        return run.replace(self._theirs, self._ours)
+        around = run.split(self._theirs)
+        if run.count(_MODEL_KEY) == len(around) - 1:
+            return self._ours.join(around)
+        return b"".join(map(self._restore, sse.frames(run)))
 
     def _restore(self, frame: bytes) -> bytes:
         if self._theirs not in frame and self.model_name and (span := locate(frame, "model")):

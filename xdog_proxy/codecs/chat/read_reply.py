@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from xdog_proxy.codecs import openai
-from xdog_proxy.codecs.base import ReplyReader
+from xdog_proxy.codecs.base import Parsed, ReplyReader
 from xdog_proxy.codecs.fields import read_sources
 from xdog_proxy.errors import ProtocolError
 from xdog_proxy.model.chunks import (
@@ -34,24 +34,24 @@ _STOPS: dict[str, StopReason] = {
 _FAILURES = ("error", "abort", "insufficient_system_resource")
 
 
-class _Function(Struct):
+class _Function(Parsed):
     name: str | None = None
     arguments: str | Json | None = None
 
 
-class _Call(Struct):
+class _Call(Parsed):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
     extra_content: Any = None
 
 
-class _ContentPart(Struct):
+class _ContentPart(Parsed):
     text: str | None = None
     thinking: "list[_ContentPart] | str | None" = None
 
 
-class _Delta(Struct):
+class _Delta(Parsed):
     content: str | list[_ContentPart] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
@@ -63,7 +63,7 @@ class _Delta(Struct):
     annotations: Any = None
 
 
-class _Choice(Struct):
+class _Choice(Parsed):
     index: int | None = None
     delta: _Delta | None = None
     message: _Delta | None = None
@@ -73,7 +73,7 @@ class _Choice(Struct):
     error: Any = None
 
 
-class _Completion(Struct):
+class _Completion(Parsed):
     choices: list[_Choice] | None = None
     usage: Any = None
     error: Any = None

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from msgspec import Struct
-
 from xdog_proxy.codecs import openai
-from xdog_proxy.codecs.base import ReplyReader
+from xdog_proxy.codecs.base import Parsed, ReplyReader
 from xdog_proxy.codecs.fields import read_sources
 from xdog_proxy.model.chunks import (
     Chunk,
@@ -28,13 +26,13 @@ from xdog_proxy.wire.json import dig, load_object, objects, present, typed_loade
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class _Part(Struct):
+class _Part(Parsed):
     text: str | None = None
     refusal: str | None = None
     annotations: Any = None
 
 
-class _Item(Struct):
+class _Item(Parsed):
     type: str = ""
     id: str | None = None
     call_id: str | None = None
@@ -46,7 +44,7 @@ class _Item(Struct):
     action: Any = None
 
 
-class _Response(Struct):
+class _Response(Parsed):
     status: str | None = None
     output: list[_Item] | None = None
     usage: Any = None
@@ -54,7 +52,7 @@ class _Response(Struct):
     incomplete_details: Any = None
 
 
-class _Event(Struct):
+class _Event(Parsed):
     type: str = ""
     output_index: int = 0
     summary_index: int = 0
