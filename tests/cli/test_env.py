@@ -141,6 +141,8 @@ def assert_refused(done, complaint):
         (["work/large", "--api-key", "wrong"], "XDOG_API_KEY"),
         (["work/large", "--api-key", "猫"], "ASCII"),
         (["work/large", "--url", "localhost:1"], "http://HOST:PORT"),
+        (["work/large", "--url", "http://127.0.0.1:65537"], "http://HOST:PORT"),
+        (["work/large", "--url", "http://a..localhost"], "http://HOST:PORT"),
     ],
 )
 def test_a_mistake_prints_nothing_to_evaluate(ask, words, complaint):
@@ -151,3 +153,11 @@ def test_another_server_or_none_is_told_apart(ask):
     with MockUpstream(lambda request: Reply(404, body=b"<html>"), models=None) as other:
         assert_refused(ask("codex", "demo/echo", "--url", other.url), "is not an xdog-ai proxy")
     assert_refused(ask("codex", "demo/echo", "--url", other.url), "xdog-ai proxy`")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"), [("ALL_PROXY", "socks9://127.0.0.1:1"), ("SSL_CERT_FILE", "missing.pem")]
+)
+def test_an_unusable_variable_is_named(ask, proxy, variable, value):
+    url = f"https://127.0.0.1:{proxy.port}"
+    assert_refused(ask("codex", "demo/echo", "--url", url, env={variable: value}), variable)

@@ -10,6 +10,7 @@ import httpx
 from xdog_proxy.cli import shells
 from xdog_proxy.cli.agents import Choice, Setup, launch_for
 from xdog_proxy.errors import ConfigError
+from xdog_proxy.providers.config import checked_url
 from xdog_proxy.proxy.guard import is_loopback
 from xdog_proxy.wire.json import Json, dig
 
@@ -22,12 +23,7 @@ def run(arguments: Namespace) -> None:
     key = (arguments.api_key or os.environ.get("XDOG_API_KEY", "")).strip() or _NO_KEY
     if not (key.isascii() and key.isprintable()):
         raise ConfigError("The proxy's key must be printable ASCII.")
-    with httpx.Client(
-        base_url=url,
-        headers={"authorization": f"Bearer {key}"},
-        timeout=_WAIT_SECONDS,
-        trust_env=not is_loopback(httpx.URL(url).host) or url.startswith("https"),
-    ) as proxy:
+    with _client(url, key) as proxy:
         model = _choose(proxy, arguments.model)
         small = _choose(proxy, arguments.small_model) if arguments.small_model else model
     launch = launch_for(arguments.client, Setup(url, key, model, small, os.environ))
@@ -36,12 +32,23 @@ def run(arguments: Namespace) -> None:
 
 def _proxy_url(text: str) -> str:
     try:
-        url = httpx.URL(text)
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
-        raise ConfigError("--url must look like http://HOST:PORT.")
-    return str(url).rstrip("/").removesuffix("/v1")
+        return str(httpx.URL(checked_url(text))).removesuffix("/v1")
+    except (ValueError, httpx.InvalidURL):
+        raise ConfigError("--url must look like http://HOST:PORT.") from None
+
+
+def _client(url: str, key: str) -> httpx.Client:
+    try:
+        return httpx.Client(
+            base_url=url,
+            headers={"authorization": f"Bearer {key}"},
+            timeout=_WAIT_SECONDS,
+            trust_env=not is_loopback(httpx.URL(url).host) or url.startswith("https"),
+        )
+    except (ImportError, ValueError, httpx.InvalidURL):  # The first is for a SOCKS address.
+        raise ConfigError("HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take http(s):// URLs.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot load SSL_CERT_FILE: {error.strerror}.") from None
 
 
 def _choose(proxy: httpx.Client, name: str) -> Choice:

@@ -31,7 +31,8 @@ def checked_url(url: str) -> str:
     url = url.strip().rstrip("/")
     try:
         parts = urlsplit(url)
-        well_formed = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        host = (parts.hostname or "").encode("idna")
+        well_formed = parts.scheme in ("http", "https") and host and parts.port != 0
     except ValueError:
         well_formed = False
     if not well_formed or re.search(r"[\s\0-\x1f]", url):
