@@ -1,11 +1,20 @@
 """`xdog-ai completion`"""
 
 from argparse import Namespace
+from pathlib import Path
 
 import shtab
 
-from xdog_proxy.cli.parser import build_parser
+from xdog_proxy.cli.parser import build_parser, commands_of
+from xdog_proxy.providers.presets import PRESETS
 
 
 def run(arguments: Namespace) -> None:
-    print(shtab.complete(build_parser(), arguments.shell))
+    parser = build_parser()
+    for command in commands_of(parser):
+        for action in command._actions:
+            if action.type is Path:
+                action.complete = shtab.FILE  # type: ignore[attr-defined]
+            elif action.dest in ("name", "provider"):
+                action.choices = list(PRESETS)
+    print(shtab.complete(parser, arguments.shell))

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 
 from xdog_proxy.cli.parser import build_parser
@@ -9,6 +10,12 @@ from xdog_proxy.errors import XdogError
 
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
+_OPTION = re.compile(r"--?[^\d\s]\S*")
+_ADVICE_ON_EXTRA_WORDS = {
+    "run": "the agent's own arguments go after --, as in: run claude --model ID -- -p Hello",
+    # The words are not repeated, because one may be a key.
+    "login": "login takes NAME, --base-url, --github-url and --config; a key is typed or piped in",
+}
 
 
 def main() -> int:
@@ -20,11 +27,12 @@ def main() -> int:
     # argparse takes only the words before the first option as a list, so the others come here.
     if hasattr(arguments, "words"):
         split = rest.index("--") if "--" in rest else len(rest)
-        options = [word for word in rest[:split] if word.startswith("-") and " " not in word]
+        options = [word for word in rest[:split] if _OPTION.fullmatch(word)]
         arguments.words += rest[:split] + rest[split + 1 :]
         rest = options
     if rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        usual = f"unrecognized arguments: {' '.join(rest)}"
+        parser.error(_ADVICE_ON_EXTRA_WORDS.get(arguments.command, usual))
     if arguments.command is None:
         parser.print_help()
         return 2
@@ -43,7 +51,10 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:  # As when the output goes to a closed pipe or a full disk.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the exit would flush.
-        return _PIPE_CLOSED
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        terminal.complain(XdogError(str(error)))
+        return 1
     return int(status or 0)

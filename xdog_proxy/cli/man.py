@@ -3,7 +3,7 @@
 from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from xdog_proxy.cli.parser import build_parser
+from xdog_proxy.cli.parser import build_parser, commands_of
 
 _ENVIRONMENT = {
     "XDOG_HOME": "Keep every file in this folder.",
@@ -23,13 +23,7 @@ _FILES = {
 
 
 def run(arguments: Namespace) -> None:
-    print(man_page(), end="")
-
-
-def man_page() -> str:
     parser = build_parser()
-    commands = next(action.choices for action in parser._actions if action.dest == "command")
-    assert isinstance(commands, dict)
     lines = [
         '.TH XDOG\\-AI 1 "" xdog\\-proxy "User Commands"',
         ".SH NAME",
@@ -39,13 +33,13 @@ def man_page() -> str:
         ".SH DESCRIPTION",
         _roff(parser.epilog or ""),
         ".SH COMMANDS",
-        *(line for command in commands.values() for line in _command(command)),
+        *(line for command in commands_of(parser) for line in _command(command)),
         ".SH ENVIRONMENT",
         *_definitions(_ENVIRONMENT),
         ".SH FILES",
         *_definitions(_FILES),
     ]
-    return "\n".join(lines) + "\n"
+    print("\n".join(lines))
 
 
 def _command(parser: ArgumentParser) -> Iterator[str]:

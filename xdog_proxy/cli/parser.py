@@ -66,7 +66,7 @@ def build_parser() -> ArgumentParser:
     sub = command("run", "run a coding agent through a private proxy; its own arguments follow --")
     client_and_model(sub)
 
-    sub = command("env", "print a coding agent's settings for a proxy that is already running")
+    sub = command("env", "print a coding agent's settings for a running proxy", config=False)
     client_and_model(sub)
     sub.add_argument("--url", help=f"the proxy (default http://127.0.0.1:{DEFAULT_PORT})")
     sub.add_argument("--port", type=_port, default=DEFAULT_PORT, help="its port on this machine")
@@ -114,3 +114,9 @@ def build_parser() -> ArgumentParser:
 
     command("man", "print this manual as a man page", config=False)
     return parser
+
+
+def commands_of(parser: ArgumentParser) -> list[ArgumentParser]:
+    commands = next(action.choices for action in parser._actions if action.dest == "command")
+    assert isinstance(commands, dict)
+    return list(commands.values())

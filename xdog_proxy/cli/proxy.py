@@ -41,9 +41,9 @@ async def _serve(arguments: Namespace, registry: Registry) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
 
-    key = os.environ.get("XDOG_API_KEY") if arguments.api_key is None else arguments.api_key
     if arguments.api_key is not None and not arguments.api_key.strip():
         raise ConfigError("--api-key is empty. Give a key, or leave the option out.")
+    key = (arguments.api_key or os.environ.get("XDOG_API_KEY", "")).strip()
     recorder = Recorder(
         UsageRecord(usage_file()),
         sys.stderr.fileno(),
@@ -55,7 +55,7 @@ async def _serve(arguments: Namespace, registry: Registry) -> None:
         recorder,
         host=arguments.host,
         port=arguments.port,
-        api_key=key and key.strip(),
+        api_key=key or None,
         translate_chat=arguments.translate_chat,
         impatient=impatient,
     ) as url:

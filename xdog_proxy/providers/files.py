@@ -9,7 +9,8 @@ _APP = "xdog-proxy"
 
 def _folder(kind: str) -> Path:
     if home := os.environ.get("XDOG_HOME"):
-        return Path(home).expanduser() / ("cache" if kind == "cache" else "")
+        home = os.path.expanduser(home)  # noqa: PTH111 (pathlib's raises for an unknown user)
+        return Path(home, "cache" if kind == "cache" else "")
     import platformdirs
 
     folder: Path = getattr(platformdirs, f"user_{kind}_path")(_APP, appauthor=False)
