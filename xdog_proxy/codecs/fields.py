@@ -35,7 +35,8 @@ def need(fields: Json, key: str, kind: type[T], path: str = "") -> T:
 
 
 def maybe(fields: Json, key: str, kind: type[T], path: str = "") -> T | None:
-    return None if fields.get(key) is None else need(fields, key, kind, path)
+    value = fields.get(key)
+    return value if value is None or type(value) is kind else need(fields, key, kind, path)
 
 
 def filled(fields: Json, key: str) -> list[Any]:

@@ -62,8 +62,8 @@ _SAMPLE_LENGTH = 80
 _SAMPLE_POSITIONS = tuple((n + n * 0.6180339887 % 1) / _SAMPLES for n in range(_SAMPLES))
 
 # What surrounds the text: role markers, call wrappers, and JSON's quotes, colons and commas.
-_MESSAGE_TOKENS = 4
-_TOOL_TOKENS = 8
+MESSAGE_TOKENS = 4
+TOOL_TOKENS = 8
 _JSON_MEMBER_TOKENS = 3
 _JSON_ITEM_TOKENS = 1
 
@@ -84,21 +84,21 @@ def estimate_request(document: dict[str, Any]) -> int:
     values: list[Any] = []
     tokens = 0
     for message in _as_list(document.get("messages")):
-        tokens += _MESSAGE_TOKENS
+        tokens += MESSAGE_TOKENS
         content = message.get("content") if type(message) is dict else message
         if type(content) is list:
             blocks += content
         else:
             values.append(content)
     for tool in _as_list(document.get("tools")):
-        tokens += _TOOL_TOKENS
+        tokens += TOOL_TOKENS
         if type(tool) is dict:
             values += tool.get("name"), tool.get("description"), tool.get("input_schema")
             values.append(tool.get("input_examples"))
     if type(output_config := document.get("output_config")) is dict:
         values.append(output_config.get("format"))
     tokens += _open_blocks(blocks, values)
-    return max(1, tokens + _json_tokens(values))
+    return max(1, tokens + value_tokens(values))
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -129,10 +129,10 @@ def _open_blocks(blocks: list[Any], values: list[Any]) -> int:
             case "text":
                 values.append(block.get("text"))
             case "tool_use":
-                tokens += _TOOL_TOKENS
+                tokens += TOOL_TOKENS
                 values += block.get("name"), block.get("input")
             case "tool_result":
-                tokens += _MESSAGE_TOKENS
+                tokens += MESSAGE_TOKENS
                 blocks += _as_list(block.get("content"))
             case "image":
                 tokens += image_tokens(_inline_data(block.get("source")))
@@ -159,7 +159,8 @@ def _inline_data(source: Any) -> str:
     return data if type(data) is str else ""
 
 
-def _json_tokens(values: list[Any]) -> int:
+def value_tokens(values: list[Any]) -> int:
+    """The tokens in texts and JSON values. The list is used up."""
     texts: list[str] = []
     members = items = 0
     for value in values:  # Grows while it is read, like the blocks.

@@ -13,6 +13,7 @@ from xdog_proxy.proxy.routes import Route
 from xdog_proxy.server.connection import body_too_large
 from xdog_proxy.server.messages import Request, Response
 from xdog_proxy.wire import compression
+from xdog_proxy.wire.bodies import load_body
 from xdog_proxy.wire.headers import Headers, escaped, listed
 from xdog_proxy.wire.json import Json, JsonError, Span, loads, members
 
@@ -75,7 +76,7 @@ class Job:
     def document(self) -> Json:
         """The whole body, parsed. Do not change it: a failover reads it again."""
         if self._document is None:
-            self._document = loads(self.request.body)
+            self._document = load_body(self.request.body)
         return self._document
 
     def release_body(self) -> None:

@@ -13,8 +13,9 @@ from xdog_proxy.proxy.failures import SHUTTING_DOWN
 from xdog_proxy.proxy.job import Job
 from xdog_proxy.upstream.call import Call
 from xdog_proxy.upstream.exchange import Exchange
+from xdog_proxy.wire.bodies import dump_body, load_body
 from xdog_proxy.wire.headers import for_upstream
-from xdog_proxy.wire.json import check_utf8, dumps, load_object, loads, splice
+from xdog_proxy.wire.json import check_utf8, dumps, load_object, splice
 from xdog_proxy.wire.protocols import COUNT_TOKENS, EMBEDDINGS
 
 
@@ -41,13 +42,13 @@ def _call(job: Job, to: Destination) -> Call:
     call = Call(to, route.operation, body, job.losses, headers)
     if route.operation == EMBEDDINGS:
         if profile.bare_embeddings and isinstance(text := job.field("input"), str):
-            call.body = dumps(loads(body) | {"input": [text]})
+            call.body = dump_body(load_body(body) | {"input": [text]})
     elif profile.describes_turns or profile.rotates_ids or envelope.MARKER in body:
-        codec, document = CODECS[to.protocol], loads(body)
+        codec, document = CODECS[to.protocol], load_body(body)
         if profile.describes_turns:
             call.turn = codec.turn_facts(document)
         if codec.open_envelopes(document, to, job.losses):
-            call.body = dumps(document)
+            call.body = dump_body(document)
     return call
 
 

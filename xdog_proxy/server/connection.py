@@ -6,6 +6,7 @@ h11's buffer until the one before has been answered.
 
 import asyncio
 import enum
+import io
 import re
 from typing import cast
 
@@ -51,7 +52,8 @@ class Connection(asyncio.Protocol):
         self._opening = b""
         """The request's first bytes, which tell its route even if its head is broken."""
         self._request: Request | None = None
-        self._body: list[bytes] = []
+        self._body = io.BytesIO()
+        """Unlike joined pieces, this gives its bytes up without a copy."""
         self._response: Response | None = None
         self._task: asyncio.Task[None] | None = None
         self._queued = 0
@@ -86,7 +88,7 @@ class Connection(asyncio.Protocol):
         self._connections.discard(self)
         self._deadline.close()
         self._client_left()
-        self._body = []
+        self._body = io.BytesIO()
 
     def pause_writing(self) -> None:
         self._writable = self._loop.create_future()
@@ -122,7 +124,7 @@ class Connection(asyncio.Protocol):
             while self._phase is _HEAD or self._phase is _BODY:
                 event = self._parser.next_event()
                 if type(event) is h11.Data:
-                    self._body.append(event.data)
+                    self._body.write(event.data)
                 elif type(event) is h11.Request:
                     self._admit(event)
                 elif type(event) is h11.EndOfMessage:
@@ -162,7 +164,7 @@ class Connection(asyncio.Protocol):
 
     def _answer(self) -> None:
         request = cast(Request, self._request)
-        request.body, self._body = b"".join(self._body), []
+        request.body, self._body = self._body.getvalue(), io.BytesIO()
         self._task = task = self._loop.create_task(self._handle(request, self._respond(request)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -188,7 +190,7 @@ class Connection(asyncio.Protocol):
             request = Request(b"", line[2] if line else b"", {})
         elif parser.their_state is h11.SEND_BODY and _body_length(request) == 0:
             parser.next_event()  # There is no body in the way, so the connection can stay.
-        self._body = []
+        self._body = io.BytesIO()
         response = self._respond(request)
         response.closes = response.closes or parser.their_state is not h11.DONE
         self._app.refuse(request, response, error)

@@ -10,7 +10,8 @@ from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
 from xdog_proxy.model.request import Request
 from xdog_proxy.model.tools import Toolbox
-from xdog_proxy.wire.json import Json, dumps
+from xdog_proxy.wire.bodies import dump_body
+from xdog_proxy.wire.json import Json
 from xdog_proxy.wire.protocols import GENERATE
 
 
@@ -38,7 +39,7 @@ def generation(
     if to.profile.describes_turns:
         call.turn = codec.turn_facts(document)
     try:
-        call.body = dumps(document | extra_body if extra_body else document)
+        call.body = dump_body(document | extra_body if extra_body else document)
     except TypeError as error:
         raise RequestError(f"The request cannot be written as JSON: {error}.") from None
     return call

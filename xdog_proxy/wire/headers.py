@@ -1,5 +1,6 @@
 """Which headers cross the proxy. Whatever is not listed here stays on its side."""
 
+import functools
 import time
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote
@@ -55,6 +56,7 @@ def tokens(*values: bytes) -> list[bytes]:
     return list(dict.fromkeys(filter(None, found)))
 
 
+@functools.lru_cache(maxsize=256)
 def escaped(text: str) -> str:
     """`text` as one printable ASCII word, fit for a header or a log line."""
     return quote(text, safe="/[]:@*+=$", errors="backslashreplace")

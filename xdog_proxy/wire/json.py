@@ -40,9 +40,9 @@ def _finite(text: str) -> float:
     return number
 
 
-def loads(data: bytes | str) -> Any:
+def loads(data: bytes | str, decode: Callable[[bytes | str], Any] = _decode) -> Any:
     try:
-        return _decode(data)
+        return decode(data)
     except _REFUSED:
         pass
     try:
@@ -63,13 +63,13 @@ def load_object(data: bytes | str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: Any, default: Callable[[Any], Any] | None = None) -> bytes:
     try:
-        return orjson.dumps(value)
+        return orjson.dumps(value, default)
     except TypeError:
         pass
     try:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=default)
     except RecursionError:
         raise JsonError(_TOO_DEEP) from None
     return text.encode(errors="backslashreplace")

@@ -52,17 +52,16 @@ class Framer:
         if not held and data[-2:] == b"\n\n":
             return data if len(data) <= self._limit else self._checked(data)
         # Only the new bytes are searched, so a long event costs linear time.
-        start = max(len(held) - 2, 0)
-        held += data
-        fresh = bytes(held[start:])
+        fresh = bytes(held[-2:]) + data
         # A closing CR after LF is nearly always half a CRLF: wait for the rest.
         end = _last_event_end(fresh, len(fresh) - fresh.endswith(b"\n\r"))
         if not end:
+            held += data
             if len(held) > self._limit:
                 raise self._too_large()
             return b""
-        run = bytes(held[: start + end])
-        del held[: start + end]
+        run = b"".join((held[:-2], memoryview(fresh)[:end]))
+        held[:] = fresh[end:]
         return run if len(run) <= self._limit else self._checked(run)
 
     def finish(self) -> bytes:

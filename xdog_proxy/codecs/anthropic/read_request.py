@@ -1,6 +1,6 @@
 """A Messages request, into the model."""
 
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from xdog_proxy.codecs.fields import (
     at_least,
@@ -22,7 +22,6 @@ from xdog_proxy.model.request import (
     OutputFormat,
     Part,
     Request,
-    Role,
     Text,
     Tool,
     ToolCall,
@@ -99,13 +98,13 @@ def _system(system: Any, losses: Losses) -> list[Text]:
 
 
 def _turn(message: Json, path: str, losses: Losses) -> Turn:
-    role = message.get("role")
+    role: Any = message.get("role")
     if role not in ("user", "assistant", "system"):
         raise invalid(f"{path}.role", "must be user, assistant or system")
     losses.lose_unknown(message, _MESSAGE, path)
     content = message.get("content")
     if type(content) is str:
-        return Turn(cast(Role, role), [Text(content)])
+        return Turn(role, [Text(content)])
     if content is None:
         raise invalid(f"{path}.content", "must be a string or an array")
     parts: list[Part] = []
@@ -124,7 +123,7 @@ def _turn(message: Json, path: str, losses: Losses) -> Turn:
             parts += _block(block, where, losses)
         else:
             losses.lose(where)
-    return Turn(cast(Role, role), parts)
+    return Turn(role, parts)
 
 
 def _tool_result(block: Json, path: str, losses: Losses) -> ToolResult:

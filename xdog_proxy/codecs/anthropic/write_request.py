@@ -1,5 +1,8 @@
 """The model, as a Messages request."""
 
+from collections.abc import Sequence
+from operator import itemgetter
+
 from xdog_proxy.model.fit import OPENING, THINKING_BUDGETS, drop, fit_effort
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
@@ -23,11 +26,12 @@ _LIMIT_OF_THINKING_MODELS = 32000
 _LIMIT_OF_OTHERS = 8192
 _MEDIA_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf", "")
 _TIERS = {"auto": "auto", "default": "standard_only"}
-_THINKING_BLOCKS = ("thinking", "redacted_thinking")
+_THINKING_BLOCKS = frozenset({"thinking", "redacted_thinking"})
+_type_of = itemgetter("type")
 
 
 def write(request: Request, to: Destination, losses: Losses) -> Json:
-    system = _blocks(list(request.system), losses)
+    system = _blocks(request.system, losses)
     messages = _messages(request, losses)
     tools = _tools(request, losses)
     limit, thinking, effort = _thinking(request, messages, to, losses)
@@ -70,7 +74,7 @@ def _messages(request: Request, losses: Losses) -> list[Json]:
         blocks = _blocks(turn.parts, losses)
         if messages and messages[-1]["role"] == role:
             messages[-1]["content"] += blocks
-        elif any(block["type"] not in _THINKING_BLOCKS for block in blocks):
+        elif not _THINKING_BLOCKS.issuperset(map(_type_of, blocks)):
             messages.append({"role": role, "content": blocks})
     if not messages or messages[0]["role"] != "user":
         messages.insert(0, _user_says(OPENING))
@@ -90,7 +94,7 @@ def _end_properly(messages: list[Json], can_prefill: bool) -> None:
             messages.append(_user_says("Continue."))
 
 
-def _blocks(parts: list[Part], losses: Losses) -> list[Json]:
+def _blocks(parts: Sequence[Part], losses: Losses) -> list[Json]:
     blocks = []
     for part in parts:
         block: Json
@@ -125,7 +129,7 @@ def thinking_block(reasoning: Reasoning) -> Json:
 
 def _result(result: ToolResult, losses: Losses) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": result.call_id}
-    content = _blocks(list(result.content), losses)
+    content = _blocks(result.content, losses)
     for inner in content:
         if "cache_control" in inner:  # Markers are refused inside a result.
             block["cache_control"] = inner.pop("cache_control")

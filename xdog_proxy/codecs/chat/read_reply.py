@@ -115,7 +115,7 @@ class ChatReader(ReplyReader):
 
     def event(self, payload: bytes) -> list[Chunk]:
         if payload != b"[DONE]":
-            return self._read(_load(payload), streamed=True)
+            return self._read(_load(payload), True)
         self.ended = True
         if not self.finished and self._blank_finish and self._calls:
             return self._finish("stop", None)
@@ -179,8 +179,11 @@ class ChatReader(ReplyReader):
             cited = [note.get("url_citation") for note in objects(delta.annotations)]
             chunks += map(CitationChunk, read_sources(cited))
         if delta.tool_calls:
-            pieces = [p for call in delta.tool_calls for p in self._call(call, choice, streamed)]
-            chunks += self._seal() + pieces
+            start = len(chunks)
+            for call in delta.tool_calls:
+                chunks += self._call(call, choice, streamed)
+            if self._details or self._signature:  # The calls may have added to these.
+                chunks[start:start] = self._seal()
 
     def _call(self, fragment: _Call, choice: int, streamed: bool) -> list[Chunk]:
         function = fragment.function or _Function()

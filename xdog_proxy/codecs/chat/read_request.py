@@ -1,6 +1,6 @@
 """A Chat Completions request, into the model."""
 
-from typing import Any, cast
+from typing import Any
 
 from xdog_proxy.codecs import openai
 from xdog_proxy.codecs.fields import (
@@ -46,10 +46,9 @@ _FIELDS = openai.SHARED_FIELDS | {
 }
 _MESSAGE = frozenset({"role", "content", "name"})
 _TOOL_MESSAGE = _MESSAGE | {"tool_call_id"}
-_ASSISTANT = _MESSAGE | {
-    *("tool_calls", "refusal", "annotations", "parsed"),
-    *("reasoning_content", "reasoning", "reasoning_text", "reasoning_opaque", "reasoning_details"),
-}
+_THOUGHTS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
+_REASONING = frozenset({"reasoning_opaque", *_THOUGHTS})
+_ASSISTANT = _MESSAGE | _REASONING | {"tool_calls", "refusal", "annotations", "parsed"}
 _TEXT = frozenset({"type", "text", "refusal", "cache_control"})
 _MEDIA = frozenset({"url", "detail", "file_data", "filename"})
 _FUNCTION = frozenset({"name", "description", "parameters", "strict", "format"})
@@ -96,23 +95,24 @@ def _turn(message: Json, path: str, losses: Losses) -> Turn:
         losses.note(f"{path}.name")
     if role == "assistant":
         losses.lose_unknown(message, _ASSISTANT, path)
-        parts = [*_reasoning(message, path), *content]
+        parts = [] if _REASONING.isdisjoint(message) else _reasoning(message, path)
+        parts += content
         if refusal := maybe(message, "refusal", str, path):
             parts.append(Text(refusal))
         if calls := message.get("tool_calls"):
-            parts += [_call(call, where) for call, where in each(calls, f"{path}.tool_calls")]
+            for call, where in each(calls, f"{path}.tool_calls"):
+                parts.append(_call(call, where))
         return Turn("assistant", parts)
     if role not in ("user", "system", "developer"):
         raise invalid(f"{path}.role", "must be system, developer, user, assistant or tool")
     losses.lose_unknown(message, _MESSAGE, path)
-    return Turn("user" if role == "user" else "system", cast(list[Part], content))
+    return Turn("user" if role == "user" else "system", [*content])
 
 
 def _reasoning(message: Json, path: str) -> list[Part]:
     if opaque := maybe(message, "reasoning_opaque", str, path):
         return [envelope.unseal(sealed, f"{path}.reasoning_opaque") for sealed in opaque.split()]
-    fields = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
-    return [Reasoning("", path=f"{path}.{field}") for field in fields if message.get(field)]
+    return [Reasoning("", path=f"{path}.{field}") for field in _THOUGHTS if message.get(field)]
 
 
 def _call(call: Json, path: str) -> ToolCall:

@@ -105,7 +105,7 @@ class _Messages:
             for part in turn.parts:
                 if isinstance(part, ToolResult):
                     self._result(part)
-                elif isinstance(part, Text | Media):
+                elif type(part) is Text or type(part) is Media:
                     self._said.append(part)
             if role != "user":
                 self._flush(role)
@@ -123,8 +123,7 @@ class _Messages:
 
     def _flush(self, role: str = "user") -> None:
         if said := self._said:
-            only_text = all(isinstance(part, Text) for part in said)
-            content = _joined(said) if only_text else [_part(part) for part in said]
+            content = [_part(part) for part in said] if Media in map(type, said) else _joined(said)
             self._add({"role": role, "content": content}, said)
             self._said = []
 
@@ -132,22 +131,19 @@ class _Messages:
         openai.note_result_losses(result, self._losses)
         text = _joined(result.content)
         # A tool message holds only text, so media follows all the results as user content.
-        if media := [part for part in result.content if type(part) is Media]:
+        if Media in map(type, result.content):
+            media = [part for part in result.content if type(part) is Media]
             self._said += [Text(f"Attached by tool call {result.call_id}:"), *media]
             text = text or "(The result is attached below.)"
         message = {"role": "tool", "tool_call_id": result.call_id, "content": text}
         self._add(message, (result, *result.content))
 
     def _assistant(self, parts: list[Part]) -> None:
-        calls = [
-            {
-                "id": part.id,
-                "type": "function",
-                "function": {"name": part.name, "arguments": self._arguments(part)},
-            }
-            for part in parts
-            if type(part) is ToolCall
-        ]
+        calls = []
+        for part in parts:
+            if type(part) is ToolCall:
+                function = {"name": part.name, "arguments": self._arguments(part)}
+                calls.append({"id": part.id, "type": "function", "function": function})
         text = _joined(parts)
         message: Json = {"role": "assistant", "content": text or (None if calls else "")}
         if calls:

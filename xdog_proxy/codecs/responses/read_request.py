@@ -1,6 +1,6 @@
 """A Responses request, into the model."""
 
-from typing import Any, cast
+from typing import Any
 
 from xdog_proxy.codecs import openai
 from xdog_proxy.codecs.fields import (
@@ -21,7 +21,6 @@ from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.request import (
     Media,
     NamedTool,
-    Part,
     Request,
     Role,
     Text,
@@ -166,7 +165,7 @@ def _message(item: Json, path: str, losses: Losses) -> Turn:
         for part in parts:
             if isinstance(part, Media):
                 losses.lose(part.path, "only user messages and tool outputs may hold images")
-    return Turn(role, cast(list[Part], parts))
+    return Turn(role, [*parts])
 
 
 def _call(item: Json, path: str, losses: Losses) -> ToolCall:

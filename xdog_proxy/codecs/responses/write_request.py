@@ -1,6 +1,6 @@
 """The model, as a Responses request."""
 
-from itertools import groupby
+from collections.abc import Sequence
 
 from xdog_proxy.codecs import openai
 from xdog_proxy.model.fit import drop, fit_effort
@@ -9,7 +9,6 @@ from xdog_proxy.model.profile import Destination
 from xdog_proxy.model.request import (
     Media,
     NamedTool,
-    Part,
     Reasoning,
     Request,
     Text,
@@ -49,7 +48,7 @@ def write(request: Request, to: Destination, losses: Losses) -> Json:
     elif choice == "search":
         choice = {"type": "web_search"} if request.tools else "required"
 
-    _note_cache_marks([*request.system], losses)
+    _note_cache_marks(request.system, losses)
     text = present({"verbosity": request.verbosity, "format": _format(request, losses)})
     return present(
         {
@@ -70,7 +69,7 @@ def write(request: Request, to: Destination, losses: Losses) -> Json:
             "parallel_tool_calls": request.parallel_calls,
             "tools": tools or None,
             "instructions": "\n\n".join(part.text for part in request.system) or None,
-            "input": [item for turn in request.turns for item in _items(turn, losses)],
+            "input": _items(request.turns, losses),
         }
     )
 
@@ -92,37 +91,45 @@ def _format(request: Request, losses: Losses) -> Json | None:
     return {"type": "json_schema", **openai.write_schema(form, losses)}
 
 
-def _note_cache_marks(parts: list[Part], losses: Losses) -> None:
+def _note_cache_marks(parts: Sequence[Text | Media], losses: Losses) -> None:
     for part in parts:
-        if not isinstance(part, Reasoning) and part.cache:
+        if part.cache:
             losses.note(part.cache.path)
 
 
-def _items(turn: Turn, losses: Losses) -> list[Json]:
+def _items(turns: list[Turn], losses: Losses) -> list[Json]:
     """Items go without ids, which are optional and tie them to a stored response."""
-    parts = list(turn.parts)
-    while parts and isinstance(last := parts[-1], Reasoning):
-        losses.note(last.path)  # Reasoning is refused without the item that it led to.
-        parts.pop()
-    _note_cache_marks(parts, losses)
     items: list[Json] = []
-    role = "developer" if turn.role == "system" else turn.role
-    for is_content, group in groupby(parts, lambda part: isinstance(part, Text | Media)):
-        if is_content:
-            items.append({"type": "message", "role": role, "content": _content([*group], role)})
-            continue
-        for part in group:
-            if isinstance(part, ToolCall):
-                call = {"call_id": part.id, "name": part.name, "arguments": arguments_text(part)}
-                items.append({"type": "function_call", **call})
-            elif isinstance(part, ToolResult):
-                items.append(_output(part, losses))
+    for turn in turns:
+        parts = turn.parts
+        while parts and type(last := parts[-1]) is Reasoning:
+            losses.note(last.path)  # Reasoning is refused without the item that it led to.
+            parts.pop()
+        role = "developer" if turn.role == "system" else turn.role
+        content: list[Json] | None = None  # That of the message which is being written.
+        for part in parts:
+            if isinstance(part, (Text, Media)):
+                if content is None:
+                    items.append({"type": "message", "role": role, "content": (content := [])})
+                content.append(_content(part, role))
             elif isinstance(part, Reasoning):
+                content = None
                 if item := reasoning_item(part):
                     items.append(item)
                 else:
                     losses.note(part.path)
+                continue
+            else:
+                content = None
+                items.append(_call(part) if isinstance(part, ToolCall) else _output(part, losses))
+            if part.cache:
+                losses.note(part.cache.path)
     return items
+
+
+def _call(call: ToolCall) -> Json:
+    arguments = arguments_text(call)
+    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
 
 
 def reasoning_item(reasoning: Reasoning) -> Json | None:
@@ -144,22 +151,19 @@ def reasoning_item(reasoning: Reasoning) -> Json | None:
 
 def _output(result: ToolResult, losses: Losses) -> Json:
     openai.note_result_losses(result, losses)
-    parts: list[Part] = [*result.content]
+    parts = result.content
     _note_cache_marks(parts, losses)
     texts = [part.text for part in parts if type(part) is Text]
-    output = "\n\n".join(texts) if len(texts) == len(parts) else _content(parts, "user")
+    output = (
+        "\n\n".join(texts) if len(texts) == len(parts) else [_content(p, "user") for p in parts]
+    )
     return {"type": "function_call_output", "call_id": result.call_id, "output": output}
 
 
-def _content(parts: list[Part], role: str) -> list[Json]:
-    content = []
-    for part in parts:
-        if isinstance(part, Text):
-            kind = "output_text" if role == "assistant" else "input_text"
-            content.append({"type": kind, "text": part.text})
-        elif isinstance(part, Media):
-            content.append(_media(part))
-    return content
+def _content(part: Text | Media, role: str) -> Json:
+    if isinstance(part, Text):
+        return {"type": "output_text" if role == "assistant" else "input_text", "text": part.text}
+    return _media(part)
 
 
 def _media(media: Media) -> Json:

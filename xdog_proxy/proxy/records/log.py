@@ -7,8 +7,6 @@ from xdog_proxy.proxy.records.entry import Entry
 from xdog_proxy.wire.headers import escaped
 from xdog_proxy.wire.json import dumps
 
-_word = functools.lru_cache(maxsize=256)(escaped)
-
 
 @functools.lru_cache(maxsize=4)
 def _timestamp(second: int) -> str:
@@ -27,9 +25,9 @@ def _milliseconds(entry: Entry, moment: float) -> float:
 def text_line(entry: Entry) -> str:
     line = f"{_timestamp(int(entry.at))} {_route(entry.method[:16], entry.path[:120])}"
     if entry.model:
-        line += f" {_word(entry.model)}"
+        line += f" {escaped(entry.model)}"
     if entry.answered_by not in (None, entry.model):
-        line += f" -> {_word(entry.answered_by)}"
+        line += f" -> {escaped(entry.answered_by)}"
     line += f" {entry.mode} {entry.status}" if entry.mode else f" {entry.status}"
     if entry.first_event is not None:
         line += f" first={(entry.first_event - entry.started) * 1000:.0f}ms"
@@ -37,7 +35,7 @@ def text_line(entry: Entry) -> str:
     if usage := entry.usage:
         line += f" in={usage.input} cached={usage.cache_read} out={usage.output}"
     if entry.error:
-        line += f" error={_word(entry.error)}"
+        line += f" error={escaped(entry.error)}"
     return f"{line} ignored={entry.ignored}\n" if entry.ignored else f"{line}\n"
 
 
@@ -46,8 +44,8 @@ def json_line(entry: Entry) -> str:
     fields = {
         "time": _timestamp(int(entry.at)),
         "route": _route(entry.method[:16], entry.path[:120]),
-        "model": entry.model and _word(entry.model),
-        "answered_by": entry.answered_by and _word(entry.answered_by),
+        "model": entry.model and escaped(entry.model),
+        "answered_by": entry.answered_by and escaped(entry.answered_by),
         "mode": entry.mode,
         "status": entry.status,
         "first_event_ms": entry.first_event and _milliseconds(entry, entry.first_event),
@@ -56,7 +54,7 @@ def json_line(entry: Entry) -> str:
         "cached_tokens": usage and usage.cache_read,
         "output_tokens": usage and usage.output,
         "ignored": entry.ignored.split(",") if entry.ignored else [],
-        "error": entry.error and _word(entry.error),
+        "error": entry.error and escaped(entry.error),
     }
     return dumps(fields).decode() + "\n"
 
