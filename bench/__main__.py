@@ -59,7 +59,7 @@ def _parse_arguments() -> argparse.Namespace:
     if arguments.peers is None:
         arguments.peers = not arguments.short
     if arguments.seconds is None:
-        arguments.seconds = 0.1 if arguments.short else 0.3
+        arguments.seconds = 0.1 if arguments.short else 0.7
     return arguments
 
 

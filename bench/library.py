@@ -1,10 +1,11 @@
 """The library's CPU for each streamed event, beside the official SDK's.
 
-Each reader runs in a process of its own: `python -m bench.library READER PROTOCOL KIND URL SIZE...`
-prints the microseconds per delta at each size.
+The readers take turns in a process of their own: `python -m bench.library PROTOCOL KIND URL` prints
+the median microseconds per delta of the SDK, of the library, and of the library on a long reply.
 """
 
 import asyncio
+import statistics
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -18,6 +19,7 @@ from bench.targets import Upstream
 KINDS = ("text", "tool")
 _FEW_DELTAS = 2000
 _MANY_DELTAS = 200_000
+_ROUNDS = 9
 _LEAST_LEAD_OVER_OPENAI = 5
 _MOST_GROWTH_PER_DELTA = 1.5
 
@@ -25,13 +27,9 @@ Reader = Callable[[str], Awaitable[list[str]]]
 
 
 async def event_cost(upstream: Upstream, protocol: str, kind: str) -> list[Figure]:
-    def microseconds(reader: str, *sizes: int) -> list[float]:
-        arguments = [reader, protocol, kind, upstream.url("plain"), *sizes]
-        output = run([sys.executable, "-m", "bench.library", *arguments], upstream.scratch)
-        return [float(word) for word in output.split()]
-
-    few, many = microseconds("library", _FEW_DELTAS, _MANY_DELTAS)
-    (official,) = microseconds("sdk", _FEW_DELTAS)
+    arguments = [protocol, kind, upstream.url("plain")]
+    output = run([sys.executable, "-m", "bench.library", *arguments], upstream.scratch)
+    official, few, many = map(float, output.split())
     sdk, least = (
         ("anthropic", None) if protocol == MESSAGES else ("openai", _LEAST_LEAD_OVER_OPENAI)
     )
@@ -114,12 +112,15 @@ async def _microseconds_per_delta(read: Reader, reply: Reply) -> float:
     return spent / 1000 / reply.deltas
 
 
-async def _print_costs(reader: str, protocol: str, kind: str, url: str, *sizes: str) -> None:
-    read = {"library": _library_reader, "sdk": _sdk_reader}[reader](protocol, url)
-    await _microseconds_per_delta(read, Reply(100, kind))
-    for size in map(int, sizes):
-        runs = 3 if size == _FEW_DELTAS else 1
-        print(min([await _microseconds_per_delta(read, Reply(size, kind)) for _ in range(runs)]))
+async def _print_costs(protocol: str, kind: str, url: str) -> None:
+    sdk, library = _sdk_reader(protocol, url), _library_reader(protocol, url)
+    few = Reply(_FEW_DELTAS, kind)
+    rounds = [
+        (await _microseconds_per_delta(sdk, few), await _microseconds_per_delta(library, few))
+        for _ in range(_ROUNDS)
+    ]
+    many = await _microseconds_per_delta(library, Reply(_MANY_DELTAS, kind))
+    print(*map(statistics.median, zip(*rounds, strict=True)), many)
 
 
 if __name__ == "__main__":

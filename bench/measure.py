@@ -19,7 +19,8 @@ FAILURES = (WrongReplyError, ProcessError, OSError)
 _PATIENCE_SECONDS = 120
 _WORKER_DISCOVERY_SECONDS = 5
 # CPU is the median round's, so that one full garbage collection in a peer cannot flatter the proxy.
-_ROUNDS = 3
+_ROUNDS = 7
+_ROUNDS_OF_ONE_REQUEST = 3
 
 
 @dataclass(frozen=True)
@@ -31,32 +32,59 @@ class Measurement:
     peak_mb: float
 
 
-async def measure(endpoint: Endpoint, seconds: float) -> Measurement:
-    workload, server = endpoint.workload, endpoint.server
-    is_paced = bool(workload.reply.interval_ms)
-    request = warm_up = request_for(endpoint)
-    if is_paced:
+class Trial:
+    """One workload on one target, in rounds, so that targets can take turns."""
+
+    def __init__(self, endpoint: Endpoint, seconds: float) -> None:
+        self._endpoint = endpoint
+        self._seconds = seconds
+        self._request = request_for(endpoint)
+        self._times_ms: list[float] = []
+        self._cpu_ms: list[float] = []
+        self._peak_mb = 0.0
+
+    @property
+    def wants_more(self) -> bool:
+        if self._endpoint.workload.reply.interval_ms:
+            return not self._cpu_ms
+        is_slow = len(self._times_ms) == len(self._cpu_ms) * self._endpoint.workload.clients
+        return len(self._cpu_ms) < (_ROUNDS_OF_ONE_REQUEST if is_slow else _ROUNDS)
+
+    async def run_round(self) -> None:
+        endpoint, server = self._endpoint, self._endpoint.server
+        seconds = self._seconds / _ROUNDS
+        async with asyncio.timeout(_PATIENCE_SECONDS), connected(endpoint) as connections:
+            await wait_until_serving(endpoint, connections[0])
+            if not self._cpu_ms:
+                await _drive(connections, self._warm_up_request(), seconds)
+            if server:
+                server.reset_peak_memory()
+            before = await _cpu_once_quiet(server)
+            responses = await _drive(connections, self._request, seconds)
+            self._cpu_ms.append((await _cpu_once_quiet(server) - before) * 1000 / len(responses))
+        self._peak_mb = max(self._peak_mb, server.peak_mb() if server else 0)
+        check_replies(endpoint.workload, responses)
+        self._times_ms += (response.seconds * 1000 for response in responses)
+
+    def result(self) -> Measurement:
+        times = sorted(self._times_ms)
+        p50, p99 = (times[math.ceil(len(times) * share) - 1] for share in (0.5, 0.99))
+        return Measurement(len(times), p50, p99, statistics.median(self._cpu_ms), self._peak_mb)
+
+    def _warm_up_request(self) -> bytes:
+        workload = self._endpoint.workload
+        if not workload.reply.interval_ms:
+            return self._request
         # Just long enough to open an upstream connection for each client.
         brief = replace(workload, reply=replace(workload.reply, deltas=3))
-        warm_up = request_for(replace(endpoint, workload=brief))
-    responses: list[Response] = []
-    cpu_ms = []
-    async with asyncio.timeout(_PATIENCE_SECONDS), connected(endpoint) as connections:
-        await wait_until_serving(endpoint, connections[0])
-        await _drive(connections, warm_up, seconds / 5)
-        if server:
-            server.reset_peak_memory()
-        used = await _cpu_once_quiet(server)
-        for _ in range(1 if is_paced else _ROUNDS):
-            batch = await _drive(connections, request, seconds / _ROUNDS)
-            before, used = used, await _cpu_once_quiet(server)
-            cpu_ms.append((used - before) * 1000 / len(batch))
-            responses += batch
-    peak_mb = server.peak_mb() if server else 0
-    check_replies(workload, responses)
-    times = sorted(response.seconds * 1000 for response in responses)
-    p50, p99 = (times[math.ceil(len(times) * share) - 1] for share in (0.5, 0.99))
-    return Measurement(len(times), p50, p99, statistics.median(cpu_ms), peak_mb)
+        return request_for(replace(self._endpoint, workload=brief))
+
+
+async def measure(endpoint: Endpoint, seconds: float) -> Measurement:
+    trial = Trial(endpoint, seconds)
+    while trial.wants_more:
+        await trial.run_round()
+    return trial.result()
 
 
 def request_for(endpoint: Endpoint) -> bytes:

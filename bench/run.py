@@ -1,12 +1,13 @@
 """One run: the chosen workloads on every target, then the proxy's own figures."""
 
+import contextlib
 import re
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from bench import commands, library, scaling, workloads
-from bench.measure import FAILURES, Measurement, measure
+from bench.measure import FAILURES, Trial
 from bench.report import Report
 from bench.results import Comparison, Figure
 from bench.shapes import CHAT, PROTOCOLS, Workload
@@ -29,7 +30,7 @@ class Run:
         self._only = only
         self._is_short = is_short
         self._seconds = seconds
-        self._baselines: dict[str, Measurement] = {}
+        self._baselines: dict[str, Trial] = {}
         self.comparisons: list[Comparison] = []
         self.figures: list[Figure] = []
         self.failures: list[str] = []
@@ -81,28 +82,37 @@ class Run:
     async def _compare(self, workload: Workload) -> Comparison:
         _show_progress(workload.name)
         comparison = Comparison(workload)
+        trials: dict[str, Trial] = {}
         for target in self._targets:
-            if not target.can_run(workload):
-                continue
-            try:
-                comparison.measured[target.name] = await self._measure(target.endpoint(workload))
-            except FAILURES as error:
-                comparison.failed.add(target.name)
-                failures = (
-                    self.failures if target.name in ("direct", "xdog") else self.peer_failures
-                )
-                failures.append(f"{target.name} on {workload.name}: {_describe(error)}")
+            if target.can_run(workload):
+                with self._noting_failure(comparison, target.name):
+                    trials[target.name] = self._trial(target.endpoint(workload))
+        # Turn by turn, so that a slow moment of the machine falls on every target alike.
+        while waiting := [n for n in trials if trials[n].wants_more and n not in comparison.failed]:
+            for name in waiting:
+                with self._noting_failure(comparison, name):
+                    await trials[name].run_round()
+        comparison.measured = {
+            n: t.result() for n, t in trials.items() if n not in comparison.failed
+        }
         _show_progress("")
         return comparison
 
-    async def _measure(self, endpoint: Endpoint) -> Measurement:
-        if endpoint.server:
-            return await measure(endpoint, self._seconds)
+    def _trial(self, endpoint: Endpoint) -> Trial:
+        trial = Trial(endpoint, self._seconds)
         # Workloads with the same upstream protocol share one direct baseline.
-        name = endpoint.workload.name
-        if name not in self._baselines:
-            self._baselines[name] = await measure(endpoint, self._seconds)
-        return self._baselines[name]
+        return (
+            trial if endpoint.server else self._baselines.setdefault(endpoint.workload.name, trial)
+        )
+
+    @contextlib.contextmanager
+    def _noting_failure(self, comparison: Comparison, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FAILURES as error:
+            comparison.failed.add(name)
+            failures = self.failures if name in ("direct", "xdog") else self.peer_failures
+            failures.append(f"{name} on {comparison.workload.name}: {_describe(error)}")
 
     async def _attempt(self, name: str, job: Job) -> list[Figure]:
         _show_progress(name)
