@@ -53,6 +53,15 @@ def file(tmp_path, monkeypatch):
         (f'[providers.a]\nbase_url = "https://h/?key={SECRET}"', "providers.a.base_url", "api_key"),
         ('[providers.a]\nbase_url = "https://h/responses"', "providers.a.base_url", "appended"),
         ("[providers.work]", "providers.work.base_url", "missing"),
+        ("[[providers]]", "providers", "[providers.NAME]"),
+        ("[[providers.work]]", "providers.work", "single brackets"),
+        (f'[providers]\nopenai = "{SECRET}"', "providers.openai", "[providers.openai]"),
+        ("[providers.llm.local]", "providers.llm.local", "quotes"),
+        (WORK + 'models = ["m"]', "providers.work.models", "[providers.work.models.NAME]"),
+        (WORK + "context_window = 8000", "work.context_window", "[providers.work.models.NAME]"),
+        (WORK + "[providers.work.models.m]\nthinking = true", "m.thinking", "in quotes"),
+        ("port = 8083", "port", "--port"),
+        ("[limits]\nbody_bytes = " + "9" * 5000, "not valid TOML", "digits"),
         ("[providers.OpenAI]", "providers.OpenAI", "Did you mean providers.openai?"),
         ("[providers.demo]", "providers.demo", "not demo"),
         ("[provider.work]", "provider", "Did you mean providers?"),
@@ -132,3 +141,11 @@ def test_the_manual_has_every_key_and_every_preset():
     for name, preset in PRESETS.items():
         row = next(row for row in rows if row.startswith(f"| `{name}` |"))
         assert all(f"`{fact}`" in row for fact in (preset.base_url, preset.key_variable) if fact)
+
+
+def test_one_text_stands_for_a_list_of_it(file):
+    model = '[providers.work.models.m]\nefforts = "low"\nthinking = "budget"'
+    file.write_text(f'{WORK}unsupported = "stop"\n{model}')
+    settings = Registry().providers["work"].settings
+    assert settings.unsupported == {"stop"}
+    assert (settings.models["m"].efforts, settings.models["m"].thinking) == (["low"], ["budget"])

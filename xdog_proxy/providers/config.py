@@ -99,8 +99,8 @@ class ModelConfig(_Table):
     protocols: Annotated[list[Protocol], _OneOrMore] | None = None
     context_window: _Count | None = None
     max_output_tokens: _Count | None = None
-    efforts: list[str] | None = None
-    thinking: list[ThinkingMode] | None = None
+    efforts: Annotated[list[str], _OneOrMore] | None = None
+    thinking: Annotated[list[ThinkingMode], _OneOrMore] | None = None
     sampling: bool | None = None
     vision: bool | None = None
 
@@ -115,7 +115,7 @@ class ProviderConfig(_Table):
         default={}, repr=False
     )
     ca_file: str | None = None
-    unsupported: list[Feature] = []
+    unsupported: Annotated[list[Feature], _OneOrMore] = []
     models: dict[str, ModelConfig] = {}
 
     @model_validator(mode="after")
@@ -153,7 +153,7 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(
             f'{path} is not valid TOML: {error}. Text needs plain "quotes", and so does a name '
             "with a dot, colon, slash or star in it; a Windows path needs 'single quotes'. "
@@ -175,14 +175,23 @@ def _problem(found: Any) -> str:
         return f'{where} is a table here. Put a name that has a dot in "quotes".'
     if len(keys) > 1 and keys[-1] == "translate_chat":  # As when it is added to the end.
         return f"{where} belongs at the top of the file, above every [table]."
+    if found["type"] in ("dict_type", "model_type") and "headers" not in keys:
+        named = ".NAME" if keys == ["providers"] or keys[2:] == ["models"] else ""
+        return f"{where} should be a table, under a heading in single brackets: [{where}{named}]."
     if found["type"] != "extra_forbidden":
         return f"{where} {_expectation(found)}."
     tables: dict[int, type[_Table]] = {1: Config, 2: Limits, 3: ProviderConfig}
     table = tables.get(len(keys), ModelConfig)
+    if table is Config and keys[-1] in ("host", "port"):
+        return f"{where} is not a setting. Use `xdog-ai proxy --{where}`."
+    if table is ProviderConfig and keys[-1] in ModelConfig.model_fields:
+        return f"{where} belongs under a [{where.rpartition('.')[0]}.models.NAME] heading."
     if close := difflib.get_close_matches(keys[-1].lower(), table.model_fields, 1):
         return f"{where} is not a setting. Did you mean {close[0]}?"
     if table is Config and keys[-1] in ProviderConfig.model_fields:
         return f"{where} belongs under a [providers.NAME] heading."
+    if table is ProviderConfig and is_table:
+        return f'{where} is a table here. Put a name that has a dot in "quotes".'
     if table is Config and is_table:
         return f"{where} is not a setting. Did you mean [providers.{where}]?"
     return f"{where} is not a setting. This table takes {', '.join(table.model_fields)}."
@@ -192,6 +201,8 @@ def _expectation(found: Any) -> str:
     kind = found["type"]
     if kind in ("int_type", "float_type", "bool_type") and isinstance(found["input"], str):
         return f"should be {'true or false' if kind == 'bool_type' else 'a number'}, with no quotes"
+    if kind == "list_type":
+        return 'should be "text" in quotes, or a ["list", "of", "texts"]'
     if kind.endswith("too_short"):
         return "should not be empty"
     message = found["msg"].removeprefix("Value error, ").replace("Input should", "should")
