@@ -100,12 +100,29 @@ def test_an_alias_fails_over(xdog, service, upstream):
     assert [request.json["model"] for request in upstream.requests] == ["down", "open"]
 
 
+@pytest.mark.parametrize("first", ["c/unknown", "keyless/open", "xai/open", "m/down"])
+def test_an_alias_passes_over_a_model_that_cannot_begin(xdog, service, upstream, tmp_path, first):
+    overloaded = [
+        b'data: {"type":"message_start","message":{"usage":{"input_tokens":3}}}\n\n',
+        b'data: {"type":"error","error":{"type":"overloaded_error","message":"Busy"}}\n\n',
+    ]
+    service.script = lambda request: (
+        Reply.sse(overloaded) if request.json["model"] == "down" else Answer("Up")
+    )
+    with (tmp_path / "config.toml").open("a") as config:
+        config.write(f'list = ["{first}", "c/open"]\n[providers.keyless]\n')
+        config.write(f'base_url = "{upstream.url}/v1"\napi_key_env = "UNSET"\n')
+    done = xdog("chat", "list", "Hi")
+    assert (done.stdout, f"{first} could not answer" in done.stderr) == ("Up\n", True)
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
         (("chat", "c", "open", "Hi"), "HTTP 402: Pay up"),
         (("chat", "c", "opne", "Hi"), "c/open"),
         (("chat", "c"), "Name a model"),
+        (("chat", "demo", "other", "Hi"), "only demo/echo"),
         (("chat", "c", "open"), "no prompt"),
         (("chat", "groq", "x", "Hi"), "xdog-ai login groq"),
         (("chat", "c/open", "Hi", "--image", "missing.png"), "missing.png"),
@@ -159,3 +176,27 @@ def test_search_prints_the_answer_and_its_sources(xdog, service, provider):
     service.script = lambda request: Answer(Search("q", [("https://example.org", "Page")]), "Yes.")
     done = xdog("search", provider, "open", "Is it so?")
     assert done.stdout == "Yes.\n\nSources:\n[1] Page https://example.org\n"
+
+
+@pytest.mark.parametrize(
+    ("stop", "status", "note"), [("length", 0, "limit"), ("refusal", 1, "refused")]
+)
+def test_search_says_when_its_answer_is_not_whole(xdog, service, stop, status, note):
+    service.script = lambda request: Answer(Search("q"), "Half", stop=stop)
+    done = xdog("search", "m/open", "Is it so?")
+    assert (done.returncode, done.stdout, note in done.stderr) == (status, "Half\n", True)
+
+
+def test_an_emoji_cut_between_deltas_is_printed_whole(xdog, service):
+    service.script = lambda request: Answer(Reasoning("a\ud83d\ude00"), "b\ud83d\ude00", piece=2)
+    done = xdog("chat", "c/open", "Hi")
+    assert (done.stderr.strip(), done.stdout) == ("a😀", "b😀\n")
+
+
+def test_the_prompt_for_a_provider_that_is_not_set_up_goes_to_no_other(xdog, upstream, tmp_path):
+    upstream.models = ["openai/open"]
+    (tmp_path / "config.toml").write_text(f'[providers.only]\nbase_url = "{upstream.url}/v1"')
+    assert "xdog-ai login openai" in xdog("chat", "openai", "open", "Hi").stderr
+    assert "xdog-ai login openai" in xdog("chat", "openai/other", "Hi").stderr
+    assert upstream.requests == []
+    assert xdog("chat", "openai/open", "Hi").stdout == "The answer.\n"

@@ -9,10 +9,10 @@ from tests.support.upstream import MockUpstream, Reply
 KEY = "sk-very-secret-key"
 
 
-def doctor(home, url, *words, extra=""):
+def doctor(home, url, *words, extra="", env=None):
     config = f'[providers.work]\nbase_url = "{url}/v1"\napi_key = "{KEY}"\n{extra}'
     (home / "config.toml").write_text(config)
-    done = run_cli(home, "doctor", *words)
+    done = run_cli(home, "doctor", *words, env=env)
     assert KEY not in done.stdout + done.stderr
     return done.returncode, [" ".join(line.split()) for line in done.stdout.splitlines()]
 
@@ -29,7 +29,7 @@ def test_it_makes_a_billed_call_only_when_asked(tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "status", "advice"),
-    [(401, 1, "xdog-ai login work"), (404, 0, "/v1"), (500, 1, "try again")],
+    [(401, 1, "providers.work.api_key in"), (404, 0, "/v1"), (500, 1, "try again")],
 )
 def test_it_says_what_a_providers_answer_means(tmp_path, code, status, advice):
     reply = Reply.json({"error": {"message": f"About {KEY}"}}, code)
@@ -65,3 +65,29 @@ def test_it_reports_every_broken_file_at_once(tmp_path):
         ["FAIL", "logins"],
         ["warn", "usage"],
     ]
+
+
+def test_it_finds_a_wildcard_that_leads_to_no_provider(tmp_path):
+    with MockUpstream() as upstream:
+        other = f'[providers.other]\nbase_url = "{upstream.url}/v1"\n'
+        aliases = '[aliases]\n"a-*" = ["work/*", "*"]\n"b-*" = "wrok/*"'
+        status, lines = doctor(tmp_path, upstream.url, extra=other + aliases)
+    assert (status, [line[:14] for line in lines if "alias" in line[:12]]) == (
+        1,
+        ["FAIL alias b-*"],
+    )
+
+
+def test_it_tells_a_missing_key_from_a_refused_one(tmp_path):
+    with MockUpstream(lambda request: Reply(401), models=None) as upstream:
+        tables = (f'[providers.{n}]\nbase_url = "{upstream.url}/v1"\n' for n in ("groq", "keyless"))
+        _, lines = doctor(tmp_path, upstream.url, extra="".join(tables), env={"GROQ_API_KEY": KEY})
+    assert "It refused the key. Mend GROQ_API_KEY" in lines[-2]
+    assert "It wants a key. Run `xdog-ai login keyless`." in lines[-1]
+
+
+def test_it_warns_of_an_empty_list_and_knows_the_built_in_model(tmp_path):
+    with MockUpstream(models=[]) as upstream:
+        status, lines = doctor(tmp_path, upstream.url, "--generate", "demo/echo")
+    assert (status, upstream.requests) == (0, [])
+    assert [line.split()[:2] for line in lines[-2:]] == [["warn", "work"], ["ok", "demo/echo"]]

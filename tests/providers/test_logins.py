@@ -221,3 +221,8 @@ def test_providers_says_what_each_one_lacks(run, tmp_path):
     for advice in ("set GROQ_API_KEY", "--base-url", "xdog-ai login copilot", "MY_KEY is not set"):
         assert advice in shown
     assert "aPastedKey" not in shown
+
+
+def test_a_model_that_is_listed_twice_counts_once(log_in, upstream):
+    upstream.models = ["twice", "twice"]
+    assert "lists 1 model." in log_in("groq").stderr

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from xdog_proxy.cli import terminal
-from xdog_proxy.cli.asking import named_models, question
+from xdog_proxy.cli.asking import named_models, question, report_ending
 from xdog_proxy.errors import ProviderError, RequestError, XdogError
-from xdog_proxy.library.conversion import to_request
+from xdog_proxy.library.conversion import to_request, whole_characters
 from xdog_proxy.library.events import (
     DoneEvent,
     ErrorEvent,
@@ -23,7 +23,7 @@ from xdog_proxy.library.events import (
 from xdog_proxy.library.messages import ContentPart, Context, ImagePart, Message, TextPart
 from xdog_proxy.library.remote import RemoteModel
 from xdog_proxy.library.streaming import complete, stream
-from xdog_proxy.model.chunks import Chunk
+from xdog_proxy.model.chunks import Chunk, UsageChunk
 from xdog_proxy.providers.demo import ECHO, echo
 from xdog_proxy.providers.routing import Router
 from xdog_proxy.proxy.failover import is_outage
@@ -40,26 +40,52 @@ class _NamedModels:
         self._controls = {"effort": effort, "summary": None if effort in (None, "none") else "auto"}
 
     async def stream_raw(self, context: Context) -> AsyncIterator[Chunk]:
+        failure: XdogError | None = None
         for name in self._names:
             if name == ECHO:
                 for chunk in echo(to_request(context)):
                     yield chunk
                 return
-            target = await self._router.resolve(name)
-            # Only a conversation would ever read the cache that a marker pays to write.
-            controls = self._controls | {"add_cache_marks": len(context.messages) > 1}
-            model = RemoteModel(target.provider.service, target.preferred(), controls)
-            is_last, begun = name == self._names[-1], False
-            if not is_last:
-                model.max_retries = 0
+            begun = False
             try:
-                async for chunk in model.stream_raw(context):
-                    begun = True
-                    yield chunk
+                model = await self._model(name, context)
+                async with contextlib.aclosing(model.stream_raw(context)) as chunks:
+                    async for chunk in chunks:
+                        begun = begun or not isinstance(chunk, UsageChunk)
+                        yield chunk
                 return
-            except ProviderError as error:
-                if begun or is_last or not is_outage(error):
+            except XdogError as error:
+                was_sent = isinstance(error, ProviderError)
+                if begun or (was_sent and not is_outage(error)):
                     raise
+                # What an upstream said tells more than that a later model was unfit to ask.
+                if was_sent or failure is None:
+                    failure = error
+                if name != self._names[-1]:
+                    terminal.tell(f"{name} could not answer: {terminal.describe(error)}", "dim")
+        assert failure is not None
+        raise failure
+
+    async def check(self) -> None:
+        """Fails unless one of the models exists."""
+        failures = []
+        for name in self._names:
+            try:
+                if name != ECHO:
+                    await self._router.resolve(name)
+                return
+            except XdogError as error:
+                failures.append(error)
+        raise failures[0]
+
+    async def _model(self, name: str, context: Context) -> RemoteModel:
+        target = await self._router.resolve(name)
+        # Only a conversation would ever read the cache that a marker pays to write.
+        controls = self._controls | {"add_cache_marks": len(context.messages) > 1}
+        model = RemoteModel(target.provider.service, target.preferred(), controls)
+        if name != self._names[-1]:
+            model.max_retries = 0
+        return model
 
 
 def run(arguments: Namespace) -> int:
@@ -73,12 +99,11 @@ def run(arguments: Namespace) -> int:
     with asyncio.Runner() as runner:
         if prompt:
             context.messages.append(Message("user", [*images, TextPart(prompt)]))
-            return _report_ending(runner.run(answer(models, context)))
+            return report_ending(runner.run(answer(models, context)))
         if not sys.stdin.isatty():
             raise RequestError("There is no prompt. Give one after the model, or pipe it in.")
-        if names[0] != ECHO:
-            runner.run(registry.router.resolve(names[0]))
-        terminal.tell(f"Talking to {names[0]}. Ctrl-D ends the conversation.", "dim")
+        runner.run(models.check())
+        terminal.tell(f"Talking to {', else '.join(names)}. Ctrl-D ends the conversation.", "dim")
         while (line := _read_line()) is not None:
             context.messages.append(Message("user", [*images, TextPart(line)]))
             try:
@@ -88,7 +113,7 @@ def run(arguments: Namespace) -> int:
                 terminal.complain(error)
             else:
                 images = []
-                _report_ending(context.messages[-1])
+                report_ending(context.messages[-1])
     return 0
 
 
@@ -125,13 +150,15 @@ async def _print_as_json(models: _NamedModels, context: Context) -> Message:
 
 
 async def _print_as_it_comes(models: _NamedModels, context: Context) -> Message:
-    last_text = "\n"
+    last_text, half = "\n", ""
     try:
         async for event in stream(models, context):
             match event:
                 case TextDeltaEvent(last_text):
-                    print(terminal.plain(last_text), end="", flush=True)
+                    text, half = _split_off_half(half + last_text)
+                    print(terminal.plain(text), end="", flush=True)
                 case ThinkDeltaEvent(thought):
+                    thought, half = _split_off_half(half + thought)
                     terminal.tell(thought, "dim", end="")
                 case ThinkEndEvent(thought) if thought:
                     terminal.tell("\n")
@@ -145,9 +172,7 @@ async def _print_as_it_comes(models: _NamedModels, context: Context) -> Message:
     return reply
 
 
-def _report_ending(message: Message) -> int:
-    if message.stop_reason == "length":
-        terminal.tell("xdog-ai: the answer stops at the model's output limit.", "yellow")
-    if message.stop_reason == "error":
-        terminal.complain(ProviderError("The model refused, or its answer was filtered."))
-    return int(message.stop_reason == "error")
+def _split_off_half(text: str) -> tuple[str, str]:
+    """The whole characters, and the first half of an emoji whose second is in the next delta."""
+    cut = len(text) - ("\ud800" <= text[-1:] <= "\udbff")
+    return whole_characters(text[:cut]), text[cut:]

@@ -70,14 +70,18 @@ def _files(arguments: Namespace) -> Iterator[_Finding]:
 
 
 async def _services(registry: Registry, generate: str | None) -> list[_Finding]:
-    findings = list(await asyncio.gather(*map(_provider, registry.providers.values())))
+    checks = (_provider(provider, registry) for provider in registry.providers.values())
+    findings = list(await asyncio.gather(*checks))
     if not findings:
         findings.append(("warn", "providers", NONE_ACTIVE))
     for alias, targets in registry.config.aliases.items():
         names = (name for t in targets for name in registry.router.aliases.get(t, [t]))
-        for name in (name for name in names if "*" not in name and name != ECHO):
+        for name in (name for name in names if name != ECHO):
             try:
-                await registry.router.resolve(name)
+                if "*" not in name:
+                    await registry.router.resolve(name)
+                elif "*" not in name.partition("/")[0]:
+                    registry.router.split(name)  # Only its provider is known in advance.
             except errors.XdogError as error:
                 findings.append(("FAIL", f"alias {alias}", terminal.describe(error)))
     if generate:
@@ -85,7 +89,7 @@ async def _services(registry: Registry, generate: str | None) -> list[_Finding]:
     return findings
 
 
-async def _provider(provider: Provider) -> _Finding:
+async def _provider(provider: Provider, registry: Registry) -> _Finding:
     name, settings, started = provider.name, provider.settings, time.monotonic()
     provider.catalog.keep_fresh()
     await provider.catalog.settle()
@@ -95,6 +99,8 @@ async def _provider(provider: Provider) -> _Finding:
             await provider.service.get(settings.preset.key_check_path, as_anthropic=False)
         except errors.XdogError as error:
             failure = error
+    if failure is None and not provider.models and settings.preset.lists_callable_models:
+        return "warn", name, "It answers, but has no models. Load or enable one there."
     if failure is None:
         took = (time.monotonic() - started) * 1000
         return "ok", name, f"{len(provider.models)} models, listed in {took:.0f} ms"
@@ -102,8 +108,7 @@ async def _provider(provider: Provider) -> _Finding:
     if not isinstance(failure, errors.StatusError):
         return "FAIL", name, cause
     if failure.status_code in (401, 403):
-        remedy = f"Run `xdog-ai login {name}`, or mend the key that {settings.why} gives."
-        return "FAIL", name, f"It refused the key. {remedy} ({cause})"
+        return "FAIL", name, f"{_key_advice(provider, registry)} ({cause})"
     if failure.status_code in (404, 405):
         return (
             "warn",
@@ -114,7 +119,22 @@ async def _provider(provider: Provider) -> _Finding:
     return "FAIL", name, f"It cannot list its models now; try again later. ({cause})"
 
 
+def _key_advice(provider: Provider, registry: Registry) -> str:
+    name, settings = provider.name, provider.settings
+    table = registry.config.providers.get(name)
+    if table and (table.api_key or table.api_key_env):  # `login` would refuse to replace it.
+        key = "api_key" if table.api_key else "api_key_env"
+        return f"It refused the key. Check providers.{name}.{key} in {registry.config_path}."
+    variable = settings.preset.key_variable
+    if variable and os.environ.get(variable, "").strip() == settings.api_key:
+        return f"It refused the key. Mend {variable}, or run `xdog-ai login {name}`."
+    problem = "refused the key" if settings.api_key or settings.github_token else "wants a key"
+    return f"It {problem}. Run `xdog-ai login {name}`."
+
+
 async def _generation(registry: Registry, name: str) -> _Finding:
+    if name == ECHO:
+        return "ok", name, "it is built in, so nothing was called"
     try:
         target = await registry.router.resolve(name)
         model = RemoteModel(target.provider.service, target.preferred(), {"max_tokens": 16})

@@ -28,7 +28,7 @@ from xdog_proxy.providers.copilot.device_flow import sign_in
 from xdog_proxy.providers.copilot.github import GitHub
 from xdog_proxy.providers.credentials import Login, editing_logins, load_logins
 from xdog_proxy.providers.files import config_file, credentials_file
-from xdog_proxy.providers.presets import COPILOT, PRESETS
+from xdog_proxy.providers.presets import PRESETS
 from xdog_proxy.providers.provider import Provider
 from xdog_proxy.providers.settings import Settings, settings_for
 
@@ -54,7 +54,7 @@ def run(arguments: Namespace) -> None:
     login = Login(base_url=_url("--base-url", arguments.base_url) or earlier.base_url)
     settings_with = functools.partial(settings_for, name, config, path)
     settings = settings_with(login)
-    if settings.preset is PRESETS[COPILOT]:
+    if settings.preset.uses_github:
         github_url = _github_url(arguments.github_url) or earlier.github_url
         token = _sign_in(GitHub(github_url, settings.ca_file))
         login = replace(login, github_token=token, github_url=github_url)
@@ -76,7 +76,8 @@ def _suggest(name: str, models: list[Model]) -> None:
     # Plain lists mix in models that cannot chat, and say so only in their names.
     ids = [model.id for model in usable if not _NOT_FOR_CHAT.search(model.id)]
     example = ids[0] if ids else "MODEL"
-    listed = f", which lists {len(models)} model{'s' * (len(models) > 1)}" if models else ""
+    count = len({model.id for model in models})
+    listed = f", which lists {count} model{'s' * (count > 1)}" if count else ""
     terminal.tell(f"Logged in to {name}{listed}.", "green")
     terminal.tell(
         f"The login is in {credentials_file()}. Try:\n"

@@ -4,7 +4,7 @@ import asyncio
 from argparse import Namespace
 
 from xdog_proxy.cli import terminal
-from xdog_proxy.cli.asking import named_models, question
+from xdog_proxy.cli.asking import named_models, question, report_ending
 from xdog_proxy.errors import RequestError
 from xdog_proxy.library.messages import Message
 from xdog_proxy.library.remote import RemoteModel
@@ -14,7 +14,7 @@ from xdog_proxy.providers.routing import Router
 from xdog_proxy.wire.protocols import MESSAGES, RESPONSES
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace) -> int:
     registry, names, words = named_models(arguments)
     if not (query := question(words)):
         raise RequestError("There is nothing to search for. Give a question after the model.")
@@ -22,12 +22,13 @@ def run(arguments: Namespace) -> None:
     if arguments.json:
         sources = [source.model_dump() for source in answer.sources]
         terminal.print_json({"text": answer.extract_text(), "sources": sources})
-        return
-    print(terminal.plain(answer.extract_text()))
-    if answer.sources:
-        print("\nSources:")
-    for number, source in enumerate(answer.sources, 1):
-        print(terminal.one_line(f"[{number}] {source.title} {source.url}"))
+    else:
+        print(terminal.plain(answer.extract_text()))
+        if answer.sources:
+            print("\nSources:")
+        for number, source in enumerate(answer.sources, 1):
+            print(terminal.one_line(f"[{number}] {source.title} {source.url}"))
+    return report_ending(answer)
 
 
 async def _search(router: Router, name: str, query: str) -> Message:

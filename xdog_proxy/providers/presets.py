@@ -22,6 +22,8 @@ class Preset(Struct, frozen=True):
     profile: Profile = Profile()
     local: bool = False
     """It runs on the user's own machine, and needs no key."""
+    uses_github: bool = False
+    """Its login is a GitHub token, and GitHub names its address."""
     lists_callable_models: bool = True
     model_prefix: str = ""
     """What its model list puts before every id."""
@@ -29,7 +31,6 @@ class Preset(Struct, frozen=True):
     """A path that needs the key, where the model list does not."""
 
 
-COPILOT = "copilot"
 GENERIC = Preset(None, None, (CHAT,), local=True)
 
 _BEARER = b"authorization"
@@ -51,8 +52,8 @@ def _compatible(*unsupported: Feature, **quirks: object) -> Profile:
 
 
 PRESETS: dict[str, Preset] = {
-    COPILOT: Preset(
-        None,  # GitHub names the address along with each token.
+    "copilot": Preset(
+        None,
         None,
         (CHAT,),
         Profile(
@@ -69,6 +70,7 @@ PRESETS: dict[str, Preset] = {
             describes_turns=True,
             bare_embeddings=True,
         ),
+        uses_github=True,
     ),
     "openai": Preset("https://api.openai.com/v1", "OPENAI_API_KEY", (RESPONSES, CHAT), _OPENAI),
     "anthropic": Preset(

@@ -15,7 +15,7 @@ from xdog_proxy.providers.copilot.github import EDITOR_HEADERS
 from xdog_proxy.providers.copilot.tokens import CopilotCredential
 from xdog_proxy.providers.files import cache_folder
 from xdog_proxy.providers.model_lists import read_models
-from xdog_proxy.providers.presets import COPILOT, PRESETS
+from xdog_proxy.providers.presets import PRESETS
 from xdog_proxy.providers.settings import Settings
 from xdog_proxy.upstream.service import Access, Credential, Service
 from xdog_proxy.wire.json import dig
@@ -65,7 +65,7 @@ class Provider:
         catalog = self.catalog
         catalog.keep_fresh()
         if not catalog.listed:
-            if isinstance(self.service.credential, CopilotCredential):
+            if self.settings.github_token:
                 # Without the list, its models' protocols could only be guessed.
                 catalog.keep_fresh(max_age=0)
                 await catalog.settle()
@@ -124,10 +124,14 @@ class Provider:
     def _not_found(self, model_id: str) -> RequestError:
         shown = model_id[:200]
         nearest = difflib.get_close_matches(shown, self.models, n=5, cutoff=0)
+        # The only active provider is also asked for names that were meant for another.
+        prefix, slash, _ = model_id.partition("/")
+        is_another = slash and prefix in PRESETS and prefix != self.name
+        login = f" For {prefix} itself, run `xdog-ai login {prefix}`." if is_another else ""
         return model_not_found(
             f"{self.name} has no model `{shown}`. "
             f"The nearest are {', '.join(f'{self.name}/{known}' for known in nearest)}. "
-            f"`xdog-ai models {self.name}` lists them all."
+            f"`xdog-ai models {self.name}` lists them all.{login}"
         )
 
 
@@ -144,7 +148,7 @@ def _credential(settings: Settings) -> Credential:
     if settings.problem:
         return _Unusable(settings.problem)
     headers = {name.encode(): value.encode() for name, value in settings.headers.items()}
-    if settings.preset is PRESETS[COPILOT]:
+    if settings.preset.uses_github:
         headers = EDITOR_HEADERS | headers
     if settings.github_token:
         return CopilotCredential(settings, headers)

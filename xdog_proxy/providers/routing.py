@@ -61,13 +61,18 @@ class Router:
             found += self._expanded(self.aliases[name], (*within, name)) if is_alias else [name]
         return list(dict.fromkeys(found))
 
+    def split(self, name: str) -> tuple[Provider, str]:
+        """The provider that `name` leads to, and the id to ask it for."""
+        prefix, _, model_id = name.partition("/")
+        if model_id and prefix in self._providers:
+            return self._providers[prefix], model_id
+        if len(self._providers) != 1:
+            raise self._ambiguous(name)
+        (provider,) = self._providers.values()
+        return provider, name
+
     async def resolve(self, name: str) -> Target:
-        prefix, slash, model_id = name.partition("/")
-        provider = self._providers.get(prefix) if slash and model_id else None
-        if provider is None:
-            if len(self._providers) != 1:
-                raise self._ambiguous(name)
-            (provider,), model_id = self._providers.values(), name
+        provider, model_id = self.split(name)
         model = await provider.find(model_id)
         if model.unavailable:
             message = f"{provider.name}/{model.id} cannot be used: {model.unavailable}."
@@ -77,7 +82,7 @@ class Router:
     def _ambiguous(self, name: str) -> RequestError:
         prefix = name.partition("/")[0]
         if prefix in PRESETS and prefix not in self._providers:
-            return model_not_found(f"{prefix} is not set up. Run `xdog-ai login {prefix}`.")
+            return not_set_up(prefix)
         if not self._providers:
             return model_not_found(
                 f"No provider is set up, so there is no model `{name}`. Run `xdog-ai login NAME` "
@@ -91,3 +96,7 @@ class Router:
             f"`{name}` names no active provider, and there are several "
             f"({', '.join(self._providers)}). Use one of {', '.join(choices)}, or add an alias."
         )
+
+
+def not_set_up(preset: str) -> RequestError:
+    return model_not_found(f"{preset} is not set up. Run `xdog-ai login {preset}`.")

@@ -11,7 +11,7 @@ from xdog_proxy.errors import ConfigError
 from xdog_proxy.model.profile import Feature
 from xdog_proxy.providers.config import Config, ModelConfig, ProviderConfig, checked_secret
 from xdog_proxy.providers.credentials import Login
-from xdog_proxy.providers.presets import COPILOT, GENERIC, PRESETS, Preset
+from xdog_proxy.providers.presets import GENERIC, PRESETS, Preset
 from xdog_proxy.upstream.exchange import UpstreamLimits
 from xdog_proxy.wire.protocols import Protocol
 
@@ -70,10 +70,9 @@ def settings_for(name: str, config: Config, path: Path | None, login: Login | No
     except ValueError as error:
         key, problem = None, f"The key of {name} {error}."
 
-    is_copilot = preset is PRESETS[COPILOT]
-    if is_copilot and not (key and base_url):  # Only GitHub can say where the API is.
+    if preset.uses_github and not (key and base_url):  # Only GitHub can say where the API is.
         key, github_token = None, key or stored.github_token
-    if not base_url and not is_copilot:
+    if not base_url and not preset.uses_github:
         if preset is not GENERIC:
             problem = f"{name} has no address. Set its base_url, or log in with --base-url."
         elif name in config.providers:
