@@ -140,3 +140,16 @@ def test_a_cut_reply_is_502_rather_than_half_a_body(relay, route):
     relay.answer(Reply(200, {"content-type": "application/json"}, then_hang_up(b'{"id": ')))
     route.error(relay.post(route), 502)
     assert len(relay.upstream.requests) == 1
+
+
+@pytest.mark.parametrize("join", [list, lambda pieces: [b"".join(pieces)]], ids=["apart", "as one"])
+def test_output_after_the_finish_reason_needs_its_own(relay, join):
+    pieces = [CHAT.chunk({}, "stop"), CHAT.chunk({"content": "Hel"}, index=1), b": ping\n\n"]
+    CHAT.stream_error(relay.streamed(CHAT, join(pieces)).removeprefix(b"".join(pieces)))
+    pieces.append(CHAT.chunk({}, "stop", index=1))
+    assert relay.streamed(CHAT, join(pieces)) == b"".join(pieces) + DONE
+
+
+def test_a_failure_given_as_the_finish_reason_gets_no_done(relay):
+    whole = CHAT.chunk({"content": "Hel"}, "error")
+    CHAT.stream_error(relay.streamed(CHAT, [whole]).removeprefix(whole))

@@ -133,3 +133,11 @@ def test_a_waiting_request_does_not_hold_up_others(relay):
         client.send(CHAT.raw_request())
         eventually(lambda: relay.upstream.requests)
         assert relay.afresh().post(CHAT).json() == CHAT.reply()
+
+
+def test_an_empty_line_between_requests_is_ignored(relay):
+    with relay.connect() as client:
+        client.send(CHAT.raw_request() + b"\r\n" + HEALTH + b"\r\n")
+        assert client.read_response().json() == CHAT.reply()
+        assert client.read_response().status_code == 200
+        assert client.exchange(b"\r\n" + HEALTH).status_code == 200

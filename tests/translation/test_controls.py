@@ -218,3 +218,59 @@ class TestStopSequences:
     def test_the_proxy_enforces_those_that_chat_would_refuse(self, route, model, sequences):
         turn = route.send(answer=Answer("ok END more"), model=model, stop_sequences=sequences).turn
         assert (turn.text, turn.stop) == ("ok ", "stop_sequence")
+
+
+@on("responses", "messages", stream=False)
+def test_a_free_form_object_is_not_narrowed_to_an_empty_one(route):
+    form = {"type": "json_schema", "name": "any", "schema": {"type": "object"}}
+    assert route.send(text={"format": form}).refusal()["param"] == "text.format"
+
+
+@on("chat", "messages", stream=False)
+def test_an_effort_of_none_turns_thinking_off_or_is_reported(route):
+    exchange = route.ask(model="claude-sonnet-4.6", reasoning_effort="none")
+    assert (exchange.sent["thinking"], exchange.ignored) == ({"type": "disabled"}, [])
+    exchange = route.ask(model="claude-opus-5.5", reasoning_effort="none")
+    assert exchange.sent["output_config"] == {"effort": "low"}
+    assert exchange.ignored == ["reasoning_effort"]
+
+
+@on("responses", "messages", stream=False)
+def test_a_summary_of_no_thinking_is_reported(route):
+    assert route.ask(reasoning={"summary": "auto"}).ignored == ["reasoning.summary"]
+
+
+@on("responses", stream=False)
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"stream_options": {"new": 1}}, "stream_options.new"),
+        ({"tool_choice": {"type": "function", "name": "read", "new": 1}}, "tool_choice.new"),
+        ({"text": {"format": {"type": "text", "new": 1}}}, "text.format.new"),
+    ],
+)
+def test_an_unknown_field_is_refused_inside_a_control_too(route, fields, param):
+    assert route.send(tools=[route.client.tool("read")], **fields).refusal()["param"] == param
+
+
+@on("chat", stream=False)
+def test_an_unknown_field_is_refused_inside_a_past_call(route):
+    client = route.client
+    said = client.assistant(Call("read", {}, "a"))
+    said[0]["tool_calls"][0]["function"]["new"] = 1
+    exchange = route.send(client.user("Hi") + said + client.results({"a": "ok"}))
+    assert exchange.refusal()["param"] == "messages[1].tool_calls[0].function.new"
+
+
+@on("messages", stream=False)
+def test_an_unknown_field_is_reported_inside_a_source(route):
+    image = route.client.image()
+    image["source"]["new"] = 1
+    assert route.ask(route.client.user(image)).ignored == ["messages[0].content[0].source.new"]
+
+
+@on("messages", "chat", stream=False)
+def test_a_choice_that_falls_with_its_tool_is_reported(route):
+    search = {"type": "web_search_20250305", "name": "web_search"}
+    exchange = route.ask(tools=[search], tool_choice={"type": "any"})
+    assert set(exchange.ignored) == {"tools[0]", "tool_choice"}

@@ -65,3 +65,9 @@ def test_message_start_carries_the_estimate(route):
     history = route.client.user("the cat " * 500)
     estimate = count(route, history).response.json()["input_tokens"]
     assert route.send(history).events[0]["message"]["usage"]["input_tokens"] == estimate
+
+
+@on("messages", stream=False)
+@pytest.mark.parametrize("fields", [{"messages": []}, {"messages": [1]}, {"tools": 3}])
+def test_a_request_with_a_broken_outline_gets_no_estimate(route, fields):
+    assert next(iter(fields)) in count(route, **fields).refusal()["message"]

@@ -3,12 +3,13 @@
 import json
 import socket
 import threading
+import time
 
 import pytest
 
 from tests.support.services import Answer, Call, error_reply, overflow_reply
 from tests.support.upstream import HangUp, Reply
-from tests.translation.rig import edited, on
+from tests.translation.rig import chat_stream, edited, on
 
 HALF_A_CALL = Answer("Removing.", Call("remove", '{"path":"/tmp/build"}'), piece=12)
 IN_STREAM_ERRORS = {
@@ -163,3 +164,60 @@ def test_arguments_nested_near_the_parsers_limit_never_crash_the_proxy(route):
     for depth in range(950, 1000):
         answer = Answer(Call("f", '{"a":' * depth + "1" + "}" * depth), piece=10_000)
         assert route.send(answer=answer).response.status_code in (200, 502)
+
+
+@on(upstreams="chat")
+@pytest.mark.parametrize("is_cut", [True, False])
+def test_a_call_after_a_finished_choice_needs_an_ending_of_its_own(route, is_cut):
+    function = {"name": "remove", "arguments": '{"path":"/tm' if is_cut else "{}"}
+    call = {"tool_calls": [{"index": 0, "id": "a", "function": function}]}
+    reply = chat_stream(
+        {"content": "Checking."}, after=[{"choices": [{"index": 1, "delta": call}]}]
+    )
+    if is_cut:
+        assert route.send(answer=Reply.sse(list(reply.body)[:-1])).failure()["message"]
+    else:
+        assert route.send(answer=reply).turn.invocations == [("remove", {})]
+
+
+@on(upstreams="messages")
+def test_message_stop_in_the_middle_of_a_call_finishes_nothing(route):
+    answer = edited(HALF_A_CALL, lambda frames: [*up_to_half_the_arguments(frames), frames[-1]])
+    assert route.send(answer=answer).failure()["message"]
+
+
+@on(upstreams="responses")
+def test_an_overflow_that_comes_as_an_event_is_a_400(route):
+    def overflow(frames):
+        yield frames[0]
+        time.sleep(0.02)
+        yield IN_STREAM_ERRORS["responses"].replace(b"server_error", b"context_length_exceeded")
+
+    error = route.send(answer=edited(Answer("ok"), overflow)).error(400)
+    if route.client.name == "messages":
+        assert error["message"].startswith("prompt is too long")
+    else:
+        assert error["code"] == "context_length_exceeded"
+
+
+@on(upstreams="responses", stream=True)
+def test_any_other_early_error_event_stays_an_event(route):
+    exchange = route.send(answer=Reply.sse([IN_STREAM_ERRORS["responses"]]))
+    assert exchange.response.status_code == 200
+    assert "Out of hamsters" in exchange.failure()["message"]
+
+
+@on(upstreams="responses")
+def test_a_response_that_is_still_running_is_no_answer(route):
+    assert route.send(answer=Reply.json({"status": "in_progress", "output": []})).failure()
+
+
+@on(upstreams="chat")
+def test_an_image_from_the_model_is_not_dropped_in_silence(route):
+    reply = chat_stream({"content": [{"type": "image_url", "image_url": {"url": "data:,"}}]})
+    assert "image" in route.send(answer=reply).failure()["message"]
+
+
+@on()
+def test_a_web_page_points_to_the_base_url(route):
+    assert "base URL" in route.send(answer=Reply(body=b"<html>")).failure()["message"]

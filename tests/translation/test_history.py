@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.services import Answer, Call, Reasoning, offered_tools, tool_results
 from tests.translation.clients import PNG
-from tests.translation.rig import on
+from tests.translation.rig import calls_sent, on
 
 
 def without_marks(value):
@@ -189,3 +189,22 @@ class TestCompaction:
     def test_a_summary_that_only_another_service_can_read_is_refused(self, route):
         history = [{"type": "compaction", "encrypted_content": "gAAAA"}, *route.client.user("Go")]
         assert route.send(history).refusal()["param"].startswith("input[0]")
+
+
+@on("responses chat", "messages", stream=False)
+def test_words_put_in_the_users_mouth_are_reported(route):
+    client = route.client
+    ends_unanswered = client.user("Hi") + client.assistant("Hello")
+    for history in (ends_unanswered, client.system("Be brief."), client.assistant("Hello")):
+        assert route.ask(history, model="claude-sonnet-4.6").ignored == [client.history_field]
+
+
+@on("responses", stream=False)
+def test_a_remark_between_two_results_cuts_neither_off(route):
+    client = route.client
+    history = client.user("Hi") + client.assistant(Call("read", {}, "a"), Call("read", {}, "b"))
+    history += client.results({"a": "one"}) + client.assistant("Halfway.")
+    history += client.results({"b": "two"}) + client.user("Go on")
+    exchange = route.ask(history, tools=[client.tool("read")])
+    assert calls_sent(exchange)[1] == ["a", "b"]
+    assert "Halfway." in exchange.sent_text

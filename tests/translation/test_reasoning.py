@@ -208,3 +208,17 @@ def test_a_signature_on_a_chat_call_returns_on_that_call(route):
     (replayed,) = route.ask(history, **controls(route)).sent_history[1]["tool_calls"]
     assert replayed["extra_content"] == signed
     assert "c2lnbmVk" not in route.to("other-chat").ask(history, **controls(route)).sent_text
+
+
+@on("messages", "responses", stream=False)
+def test_a_tool_turn_begun_by_another_model_goes_on_without_budget_thinking(route):
+    client = route.client
+    fields = {
+        "tools": [client.tool("read")],
+        "thinking": {"type": "enabled", "budget_tokens": 2000},
+    }
+    turn = route.ask(answer=Answer(Reasoning("hm"), Call("read")), **fields).turn
+    history = client.user("Hello") + turn.replay + client.results({turn.calls[0].id: "ok"})
+    exchange = route.to("messages").ask(history, model="claude-haiku-4.5", **fields)
+    assert "thinking" not in exchange.sent
+    assert "thinking" in exchange.ignored

@@ -258,3 +258,42 @@ def test_lone_surrogates_and_huge_integers_survive_both_ways(route):
 def test_a_surrogate_pair_split_over_two_deltas_is_one_character(route):
     text = route.send(answer=chat_stream({"content": "\ud83e"}, {"content": "\udd8a"})).turn.text
     assert text.encode("utf-16", "surrogatepass").decode("utf-16") == "🦊"
+
+
+def named_fragment(arguments, call_id=None):
+    function = {"name": "run", "arguments": arguments}
+    return {"tool_calls": [{"index": 0, "id": call_id, "function": function}]}
+
+
+@on(upstreams="chat")
+@pytest.mark.parametrize(
+    ("fragments", "calls"),
+    [
+        ([("", "a"), ('{"p":',), ('{"q":1}',), ("}",)], [{"p": {"q": 1}}]),
+        ([('{"p":1}', "a"), ('{"p":2}', "a")], [{"p": 1}, {"p": 2}]),
+        ([('{"p":1}',), ('{"p":1}',)], [{"p": 1}, {"p": 1}]),
+        ([('{"p":', "a"), ("1}", "a"), ('{"p":1}', "a")], [{"p": 1}]),
+    ],
+    ids=["name repeated", "id reused", "no ids", "call restated"],
+)
+def test_a_repeated_name_begins_a_call_only_after_a_whole_one(route, fragments, calls):
+    reply = chat_stream(*(named_fragment(*fragment) for fragment in fragments))
+    assert route.send(answer=reply).turn.invocations == [("run", call) for call in calls]
+
+
+@on(upstreams="chat")
+def test_the_older_function_call_is_a_tool_call(route):
+    pieces = [{"name": "run", "arguments": '{"p"'}, {"arguments": ":1}"}]
+    reply = chat_stream(*({"function_call": piece} for piece in pieces), finish="function_call")
+    turn = route.send(answer=reply).turn
+    assert (turn.invocations, turn.stop) == ([("run", {"p": 1})], "tool")
+
+
+@on("messages", "responses")
+@pytest.mark.parametrize(
+    ("fields", "kinds"),
+    [({}, ["text"]), ({"thinking": {"type": "adaptive"}}, ["thinking", "text"])],
+)
+def test_text_comes_first_for_a_client_with_no_use_for_reasoning(route, fields, kinds):
+    turn = route.send(answer=Answer(Reasoning(), "Hi"), **fields).turn
+    assert [block["type"] for block in turn.document["content"]] == kinds

@@ -12,6 +12,7 @@ from tests.translation.rig import Rig, config_for, edited, on
 @pytest.fixture(scope="module")
 def impatient(rig, tmp_path_factory):
     limits = "translate_chat = true\n[limits]\nheartbeat_seconds = 0.05\nsilence_seconds = 1"
+    limits += '\n[aliases]\neither = ["chat/open", "other-chat/open"]'
     with Proxy(tmp_path_factory.mktemp("home"), config_for(rig.upstream, limits)) as proxy:
         yield Rig(proxy, rig.upstream, rig.service)
 
@@ -86,3 +87,14 @@ def test_an_upstream_that_never_answers_meets_the_deadline(route):
     exchange = route.send(answer=lambda request: request.wait_for_close() and Answer("late"))
     assert exchange.failure()["message"]
     assert exchange.response.status_code == (200 if route.stream else 504)
+
+
+@on("messages", "chat", stream=True)
+def test_a_silent_first_choice_of_an_alias_gives_heartbeats_too(route):
+    def late(request):
+        time.sleep(0.6)
+        return Answer("Worth the wait.")
+
+    exchange = route.post(route.body() | {"model": "either"}, answer=late)
+    assert exchange.turn.text == "Worth the wait."
+    assert heartbeats(exchange) >= 1

@@ -264,3 +264,43 @@ def test_additional_tools_join_the_tool_set_and_are_not_messages(route):
     assert conflict["param"] == "input[0].tools[0]"
     hosted = route.send([extra | {"tools": [{"type": "file_search"}]}, *client.user("Go")])
     assert hosted.refusal()["param"].startswith("input[0].tools[0]")
+
+
+@on("responses", "chat")
+def test_unescaped_line_breaks_do_not_leak_a_custom_tools_wrapper(route):
+    answer = Answer(Call("patch", '{"input":"one\n\\"two\\""}'))
+    turn = route.send(answer=answer, tools=[{"type": "custom", "name": "patch"}]).turn
+    assert turn.invocations == [("patch", 'one\n"two"')]
+
+
+@on("responses", "chat")
+@pytest.mark.parametrize(
+    "tool", [{"type": "custom", "name": "patch"}, {"type": "tool_search", "execution": "client"}]
+)
+def test_broken_arguments_that_the_proxy_must_read_fail_the_reply(route, tool):
+    answer = Answer(Call(tool.get("name", "tool_search"), '{"input":"one'))
+    assert "JSON" in route.send(answer=answer, tools=[tool]).failure()["message"]
+
+
+@on()
+def test_a_schema_that_is_a_reference_keeps_its_properties(route):
+    schema = {"$ref": "#/$defs/Place", "$defs": {"Place": CLOSED_SCHEMA}}
+    (tool,) = route.ask(tools=[route.client.tool("read", schema, strict=True)]).sent["tools"]
+    function = tool.get("function", tool)
+    sent = function.get("parameters") or function["input_schema"]
+    assert sent == CLOSED_SCHEMA | {"$defs": schema["$defs"]}
+
+
+@on(stream=False)
+def test_a_schema_of_something_else_than_an_object_is_not_changed_in_silence(route):
+    exchange = route.send(tools=[route.client.tool("read", {"type": "array"})])
+    if route.client.name == "messages":
+        assert exchange.reports("tools[0]")
+    else:
+        assert exchange.refusal()["param"].startswith("tools[0]")
+
+
+@on("responses chat", "responses chat", stream=False)
+def test_strictness_is_left_to_an_upstream_with_the_clients_own_rules(route):
+    (tool,) = route.send(tools=[route.client.tool("read", strict=True)]).sent["tools"]
+    assert tool.get("function", tool)["strict"] is True

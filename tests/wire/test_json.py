@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.fuzzing import fuzz
+from xdog_proxy.wire.bodies import dump_body, load_body
 from xdog_proxy.wire.json import JsonError, dumps, loads, members, splice
 
 AWKWARD = ["model", '"model":', "\\", '\\"', "\\ud800", "\ud800", "\udfff ", "🦊", "},{", "\x00"]
@@ -115,3 +116,11 @@ def test_a_damaged_document_is_judged_as_the_standard_library_judges_it(data, va
     else:
         with pytest.raises(JsonError):
             members(document)
+
+
+@fuzz
+@given(st.dictionaries(texts, values | st.lists(values).map(lambda items: items * 20), max_size=3))
+def test_pauses_change_no_body(document):
+    data = dump_body(document)
+    assert data == dumps(document)
+    assert load_body(data) == loads(data)

@@ -79,7 +79,7 @@ class Codec(Struct, frozen=True, kw_only=True):
     strict: bool
     """Whether this protocol's clients are refused what a translation cannot honour."""
     fails_overflow_in_stream: bool = False
-    """Its streaming clients compact only if the overflow comes as an event."""
+    """Its services send an overflow as an event, and its streaming clients expect it so."""
     read_request: Callable[[Json, Losses], Request]
     write_request: Callable[[Request, Destination, Losses], Json]
     """Takes a request that has been through `model.fit`. Always asks for a stream."""

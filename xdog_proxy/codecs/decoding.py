@@ -11,6 +11,7 @@ from xdog_proxy.wire import sse
 from xdog_proxy.wire.json import JsonError
 
 CUT_SHORT = "The upstream's reply ended before the model had finished."
+_NO_ANSWER = "The upstream's reply holds no finished answer. Is the base URL right?"
 
 
 class ReplyDecoder:
@@ -18,6 +19,7 @@ class ReplyDecoder:
         self._reader = CODECS[to.protocol].reader(to.profile)
         self._stops = StopFilter(stop_sequences) if stop_sequences else None
         self._failure: ProviderError | None = None
+        self._has_events = False
 
     @property
     def ended(self) -> bool:
@@ -37,7 +39,9 @@ class ReplyDecoder:
             if not streamed:
                 chunks = reader.whole(data)
             else:
-                for payload in sse.payloads(data):
+                if payloads := sse.payloads(data):
+                    self._has_events = True
+                for payload in payloads:
                     if reader.ended:
                         break
                     try:
@@ -58,4 +62,4 @@ class ReplyDecoder:
         if self._failure:
             raise self._failure
         if not self._reader.finished:
-            raise broken or ProtocolError(CUT_SHORT)
+            raise broken or ProtocolError(CUT_SHORT if self._has_events else _NO_ANSWER)

@@ -8,7 +8,6 @@ from xdog_proxy.model.chunks import UsageChunk
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.reply import Block
 from xdog_proxy.model.request import Media, OutputFormat, Request, Tool, ToolResult
-from xdog_proxy.model.schemas import is_strict
 from xdog_proxy.model.tools import custom_tool, digest
 from xdog_proxy.wire.json import Json, count, present
 
@@ -17,6 +16,7 @@ LEVELS = ("low", "medium", "high")
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[^;,]*){0,8}?;base64,")
 _MAX_IDENTIFIER = 64
 _CACHE_HINTS = ("prompt_cache_retention", "prompt_cache_options")
+_STREAM_OPTIONS = frozenset({"include_usage", "include_obfuscation"})
 _FORMAT = frozenset({"type", "schema", "name", "description", "strict"})
 SHARED_FIELDS = frozenset(
     {"model", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "store"}
@@ -37,6 +37,7 @@ def read_shared_controls(document: Json, losses: Losses, names: dict[str, str]) 
         losses.lose("store", "the proxy stores nothing. Send the whole history with each request")
     if maybe(document, "top_logprobs", int):
         losses.lose("top_logprobs")
+    losses.lose_unknown(section(document, "stream_options"), _STREAM_OPTIONS, "stream_options")
     for hint in _CACHE_HINTS:
         if document.get(hint) is not None:
             losses.note(hint)
@@ -84,6 +85,7 @@ def read_format(
 ) -> OutputFormat | None:
     kind = one_of(form, "type", ("text", "json_object", "json_schema"), path)
     if kind != "json_schema":
+        losses.lose_unknown(form, frozenset({"type"}), path)
         return OutputFormat(None) if kind == "json_object" else None
     if nested:
         form, path = need(form, nested, dict, path), at(path, nested)
@@ -99,25 +101,17 @@ def read_format(
 def write_function(tool: Tool, losses: Losses) -> Json:
     if tool.cache:
         losses.note(tool.cache.path)
-    function: Json = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-    if tool.strict:
-        if is_strict(tool.schema):
-            function["strict"] = True
-        else:
-            losses.note(f"{tool.path}.strict")
-    return present(function)
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    return present(function | {"strict": tool.strict or None})
 
 
-def write_schema(form: OutputFormat, losses: Losses) -> Json:
-    strict = form.strict and is_strict(form.schema or {})
-    if form.strict and not strict:
-        losses.note("output_format")  # The schema still goes, but only as guidance.
+def write_schema(form: OutputFormat) -> Json:
     return present(
         {
             "name": form.name,
             "description": form.description,
             "schema": form.schema,
-            "strict": strict,
+            "strict": form.strict,
         }
     )
 

@@ -63,8 +63,8 @@ class RemoteModel:
         to, losses = self.to, Losses()
         # A bare signature is all that Messages needs, so one made by hand is taken on trust.
         request = to_request(context, to.issuer if to.protocol == MESSAGES else None)
-        request = replace(request, **self.controls)
-        losses.controls = {"summary": ""}
+        request = replace(request, loose_schemas=True, **self.controls)
+        losses.controls = {"summary": "", "turns": "messages"}
         call = generation(request, Toolbox(request), to, losses, self.extra_body)
         losses.refuse_if_any()
         attempt, begun = 0, False

@@ -16,7 +16,7 @@ _LOW_TO_HIGH = ("low", "medium", "high")
 _FAMILIES: list[tuple[str, dict[str, Any]]] = [
     (
         rf"claude-(?:(?:opus|sonnet)-5{_V}[5-9]|fable-5{_V}[1-9]){_NOT_A_DATE}",
-        {"forced_tools": False},
+        {"forced_tools": False, "always_thinks": True},
     ),
     (
         rf"claude-(?:opus|sonnet|haiku|fable)-(?:4{_V}[7-9]|[5-9]){_NOT_A_DATE}",

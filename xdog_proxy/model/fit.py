@@ -6,7 +6,7 @@ from xdog_proxy.model.history import arrange
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
 from xdog_proxy.model.request import NamedTool, Request, Text, Turn
-from xdog_proxy.model.schemas import as_object
+from xdog_proxy.model.schemas import as_object, is_strict
 from xdog_proxy.model.tools import Toolbox
 from xdog_proxy.wire.json import count, dig
 from xdog_proxy.wire.protocols import MESSAGES, RESPONSES
@@ -34,8 +34,11 @@ def fit(original: Request, toolbox: Toolbox, to: Destination, losses: Losses) ->
         request.system += [part for part in request.turns.pop(0).parts if isinstance(part, Text)]
     if not request.turns:
         request.turns.append(Turn("user", [Text(OPENING)]))
+        losses.note("turns")
     _fit_tools(request, toolbox, to, losses)
     _fit_controls(request, to, losses)
+    if request.loose_schemas and to.protocol != MESSAGES:
+        _relax_schemas(request, losses)
     return request
 
 
@@ -81,6 +84,17 @@ def _fit_tools(request: Request, toolbox: Toolbox, to: Destination, losses: Loss
     request.tool_choice = choice
     if "parallel_calls" in unsupported:
         drop(request, losses, "parallel_calls")
+
+
+def _relax_schemas(request: Request, losses: Losses) -> None:
+    """A schema that OpenAI cannot enforce still goes, but only as guidance."""
+    for tool in request.tools:
+        if tool.strict and not is_strict(tool.schema):
+            tool.strict = False
+            losses.note(f"{tool.path}.strict")
+    if (form := request.output_format) and form.strict and not is_strict(form.schema or {}):
+        request.output_format = replace(form, strict=False)
+        losses.note("output_format")
 
 
 def _fit_controls(request: Request, to: Destination, losses: Losses) -> None:

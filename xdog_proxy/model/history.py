@@ -49,7 +49,9 @@ class _History:
             self._losses.note(part.path)
             return
         if self._calls:
-            if role != "assistant":
+            # A remark between two results must not cut the second off from its call.
+            is_remark = type(part) is Text and 0 < len(self._results) < len(self._calls)
+            if role != "assistant" or is_remark:
                 self._between.append((role, part))
                 return
             if self._results or self._between:

@@ -90,6 +90,7 @@ class Model(Struct, frozen=True, kw_only=True):
     thinking: tuple[ThinkingMode, ...] | None = None
     sampling: bool | None = None
     vision: bool | None = None
+    always_thinks: bool | None = None
     forced_tools: bool | None = None
     prefill: bool | None = None
     stop: bool | None = None

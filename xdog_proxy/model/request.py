@@ -131,6 +131,8 @@ class Request(Struct, kw_only=True):
     """How much readable reasoning to ask for."""
     hide_reasoning: bool = False
     output_format: OutputFormat | None = None
+    loose_schemas: bool = False
+    """Its strict schemas were not written to OpenAI's rules, and may have optional properties."""
     verbosity: str | None = None
     user: str | None = None
     metadata: Json | None = None

@@ -4,15 +4,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from xdog_proxy.model.losses import Losses
-from xdog_proxy.wire.json import Json, dumps, loads, objects
+from xdog_proxy.wire.json import Json, dig, dumps, loads, objects
 
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 _NOT_AT_ROOT = frozenset({*_BRANCHES, "enum", "const", "not"})
+_NOT_OBJECTS = ("array", "string", "number", "integer", "boolean", "null")
 _NAMED_CHILDREN = ("properties", "$defs", "definitions")
 
 
 def as_object(schema: Json, path: str, losses: Losses) -> Json:
     """`schema` with a plain object at its root, as every service demands of a tool."""
+    if isinstance(reference := schema.get("$ref"), str) and (
+        target := _mapping(dig({"#": schema}, *reference.split("/")))
+    ):
+        schema = target | {key: value for key, value in schema.items() if key != "$ref"}
+    if schema.get("type") in _NOT_OBJECTS:
+        losses.lose(path, "a tool's arguments must be an object")
     if _NOT_AT_ROOT.isdisjoint(schema):
         if schema.get("type") == "object" and "properties" in schema:
             return schema
@@ -55,9 +62,10 @@ def closed(schema: Json, path: str, losses: Losses) -> Json:
     """`schema` with no object open to further properties, as Anthropic needs to enforce it."""
     copy: Json = loads(dumps(schema))
     for node in _object_nodes(copy):
-        if node.setdefault("additionalProperties", None) is None:
-            losses.note(path)
-        elif node["additionalProperties"] is not False:
+        others = node.get("additionalProperties")
+        if others is None and "properties" in node:
+            losses.note(path)  # Whatever fits the closed form also fits the open one.
+        elif others is not False:
             losses.lose(path, "this model cannot enforce a schema with free-form objects")
         node["additionalProperties"] = False
     return copy

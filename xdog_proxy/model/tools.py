@@ -3,9 +3,11 @@
 Each form depends only on the client's own value, so it is the same on every turn.
 """
 
+import json
 import re
 from hashlib import sha256
 
+from xdog_proxy.errors import ProtocolError
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.reply import new_id
 from xdog_proxy.model.request import Request, Tool, ToolCall
@@ -13,6 +15,7 @@ from xdog_proxy.wire.json import Json, dumps, load_object
 
 _ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
 _MAX_NAME = 64
+_WRAPPER = re.compile(r'\s*{\s*"input"\s*:')
 
 CUSTOM_SCHEMA: Json = {
     "type": "object",
@@ -42,8 +45,14 @@ def custom_tool(name: str, description: str | None, grammar: Json | None, path: 
 
 def custom_input(arguments: str) -> str:
     """The raw text in a free-form tool's arguments. Without our wrapper, they are that text."""
-    wrapper = load_object(arguments)
-    if wrapper is None:
+    try:
+        # Not strict, since models often leave the line breaks of a long input unescaped.
+        wrapper = json.loads(arguments, strict=False)
+    except (ValueError, RecursionError):
+        wrapper = None
+    if not isinstance(wrapper, dict):
+        if _WRAPPER.match(arguments):
+            raise ProtocolError("The model's input for a custom tool is not valid JSON.")
         return arguments
     text = next(iter(wrapper.values()), "") if len(wrapper) <= 1 else wrapper.get("input")
     return text if isinstance(text, str) else arguments

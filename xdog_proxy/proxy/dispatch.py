@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from xdog_proxy.codecs.fields import each, filled
 from xdog_proxy.errors import ProviderError, RequestError, XdogError
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.providers.demo import ECHO
@@ -14,7 +15,7 @@ from xdog_proxy.proxy.failover import CoolDowns, is_outage, replicas_of_first
 from xdog_proxy.proxy.failures import JSON, send_failure
 from xdog_proxy.proxy.job import Job
 from xdog_proxy.wire.headers import escaped
-from xdog_proxy.wire.json import dumps
+from xdog_proxy.wire.json import Json, dumps
 from xdog_proxy.wire.protocols import CHAT, COUNT_TOKENS, EMBEDDINGS
 
 
@@ -96,7 +97,7 @@ class Dispatcher:
             await native.relay(job, target)
         elif route.operation == COUNT_TOKENS:
             entry.mode = "estimated"
-            tokens = await job.compute(lambda: estimate_request(job.document))
+            tokens = await job.compute(lambda: estimate_request(_countable(job.document)))
             job.send(200, [JSON], dumps({"input_tokens": tokens}))
         elif target is None:
             entry.mode = "demo"
@@ -113,3 +114,10 @@ class Dispatcher:
                 )
             entry.mode = "translated"
             await translated.relay(job, target, config.limits.heartbeat_seconds)
+
+
+def _countable(document: Json) -> Json:
+    """No upstream will see the request, so its outline is checked here."""
+    list(each(filled(document, "messages"), "messages"))
+    list(each(document.get("tools"), "tools"))
+    return document

@@ -74,7 +74,7 @@ def _check_route(request: Request) -> None:
         allowed: tuple[bytes, ...] = (b"POST",)
     elif routes.is_readable(path):
         allowed = (b"GET", b"HEAD")
-    elif path.startswith(b"/v1/responses/"):
+    elif path.startswith(b"/v1/responses/") and path != b"/v1/responses/input_tokens":
         message = "The proxy stores no responses, so none can be retrieved, cancelled or deleted."
         raise RequestError(message, status_code=404)
     else:

@@ -8,7 +8,14 @@ from xdog_proxy.codecs.decoding import ReplyDecoder
 from xdog_proxy.codecs.registry import CODECS
 from xdog_proxy.codecs.responses import compaction
 from xdog_proxy.deadline import Deadline
-from xdog_proxy.errors import ConnectionError, ProtocolError, TimeoutError, XdogError
+from xdog_proxy.errors import (
+    ConnectionError,
+    ContextOverflowError,
+    ProtocolError,
+    TimeoutError,
+    XdogError,
+)
+from xdog_proxy.model.chunks import Chunk
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
 from xdog_proxy.model.reply import Sink
@@ -27,6 +34,11 @@ from xdog_proxy.wire.headers import Headers
 from xdog_proxy.wire.json import JsonError, dumps
 from xdog_proxy.wire.protocols import COMPACT, MESSAGES
 
+# Clients compact on a 400, so their stream waits this long for an overflow that comes as an event.
+_OVERFLOW_WAIT_SECONDS = 0.5
+# The first heartbeat ends any chance of failing over, but a client that hears nothing gives up.
+_BEATS_KEPT_FOR_FAILOVER = 5
+
 
 async def relay(job: Job, target: Target, heartbeat_seconds: float) -> None:
     to = target.preferred()
@@ -39,7 +51,7 @@ async def relay(job: Job, target: Target, heartbeat_seconds: float) -> None:
 async def answer_as_demo(job: Job) -> None:
     translation = await job.compute(lambda: _Translation(job, None))
     chunks = echo(translation.request)
-    translation.open([])
+    translation.open()
     translation.sequencer.push(chunks)
     translation.finish()
 
@@ -58,7 +70,7 @@ class _Translation:
         self._writer: ReplyWriter = codec.writer(self._document, self.request)
         sink = self._writer if job.stream else Sink()
         self.sequencer = Sequencer(sink, self._toolbox, to.issuer if to else None)
-        self._headers: Headers = []
+        self._upstream_headers: Headers = []
         self._estimate: int | None = None
         if job.stream:
             self._estimate_input()  # Now, while a large body is still off the event loop.
@@ -78,13 +90,17 @@ class _Translation:
         response = self._job.response
         self._beat_seconds = beat_seconds
         self._heartbeat = heartbeat = Deadline(asyncio.get_running_loop(), self._beat)
-        if self._job.stream and self._job.is_last_try:
-            heartbeat.set(beat_seconds)
-        decoder = ReplyDecoder(to, self.request.stop)
+        if self._job.stream:
+            heartbeat.set(beat_seconds * (1 if self._job.is_last_try else _BEATS_KEPT_FOR_FAILOVER))
+        decoder, is_accepted = ReplyDecoder(to, self.request.stop), False
         try:
             with await sending as exchange:
-                self.open(exchange.headers)
-                broken = None
+                self._upstream_headers = [h for h in exchange.headers if h[0] != b"content-type"]
+                is_accepted, broken = True, None
+                if self._job.stream and CODECS[to.protocol].fails_overflow_in_stream:
+                    heartbeat.set(min(beat_seconds, _OVERFLOW_WAIT_SECONDS))
+                else:
+                    self.open()
                 if exchange.is_stream(asked_for=True):
                     try:
                         await self._relay_events(exchange, decoder)
@@ -92,11 +108,13 @@ class _Translation:
                         broken = error  # Harmless, if the model had already finished.
                 else:
                     self._flush()
-                    self.sequencer.push(decoder.feed(await exchange.read(), streamed=False))
+                    self._push(decoder.feed(await exchange.read(), streamed=False))
                 if not response.ended:
                     decoder.finish(broken)
                     self.finish()
         except XdogError as error:
+            if is_accepted and not isinstance(error, ContextOverflowError):
+                self.open()
             self._fail(error)
         except JsonError as error:  # JSON that could just be read may be too deep to write.
             self._fail(ProtocolError(f"The reply cannot be translated: {error}."))
@@ -116,7 +134,7 @@ class _Translation:
             if run:
                 if job.entry.first_event is None:
                     job.note_first_event()
-                self.sequencer.push(decoder.feed(run))
+                self._push(decoder.feed(run))
             if decoder.abandoned or exchange.is_over:
                 return
             if decoder.ended:
@@ -127,10 +145,16 @@ class _Translation:
             elif client_is_behind := self._flush():
                 await client_is_behind
 
+    def _push(self, chunks: list[Chunk]) -> None:
+        if chunks:
+            if not self._job.response.started:
+                self.open()
+            self.sequencer.push(chunks)
+
     def _beat(self) -> None:
         response = self._job.response
         if not response.started:
-            self.open([])  # The status is lost, but a client that hears nothing gives up.
+            self.open()  # An error status is lost, but a client that hears nothing gives up.
         elif response.writable is None:
             self._writer.heartbeat()
         self._heartbeat.set(self._beat_seconds)
@@ -142,11 +166,9 @@ class _Translation:
             self._heartbeat.set(self._beat_seconds)
         return self._job.response.flush()
 
-    def open(self, upstream: Headers) -> None:
-        kept = [header for header in upstream if header[0] != b"content-type"]
-        self._headers = [EVENT_STREAM if self._job.stream else JSON, *kept]
+    def open(self) -> None:
         if self._job.stream and not self._job.response.started:
-            self._job.start_stream(200, self._headers)
+            self._job.start_stream(200, [EVENT_STREAM, *self._upstream_headers])
             self._writer.begin(self._estimate_input)
             # A stream may run for minutes, and from here on nothing reads the history.
             self._job.release_body()
@@ -164,7 +186,7 @@ class _Translation:
         whole = self._writer.whole(reply)
         if self._compacts:
             whole = compaction.as_compacted(self._document, whole)
-        self._job.send(200, self._headers, dumps(whole))
+        self._job.send(200, [JSON, *self._upstream_headers], dumps(whole))
 
     def _fail(self, error: XdogError) -> None:
         if not self._job.response.started:

@@ -20,9 +20,12 @@ from xdog_proxy.server.messages import Request, Response
 _CONTINUE = h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue")
 _REQUEST_LINE = re.compile(rb"([A-Z]+) ([^ ?\r\n]+)")
 _ABSOLUTE_FORM = re.compile(rb"https?://[^/]*")
+# Some clients send an empty line after a body. RFC 9112 says to ignore it, and h11 does not.
+_CRLF = b"\r\n"
 _MAX_QUEUED = 256 * 1024
 _OPENING_BYTES = 256
 _LINGER_SECONDS = 5
+_NEEDS_LENGTH = "Send the body with Content-Length; chunked bodies are refused."
 
 
 class _Phase(enum.Enum):
@@ -46,7 +49,7 @@ class Connection(asyncio.Protocol):
         self._connections = connections
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
-        self._parser = h11.Connection(h11.SERVER, max_incomplete_event_size=app.limits.head_bytes)
+        self._parser = self._new_parser()
         self._deadline = Deadline(self._loop, self._timed_out)
         self._phase = _IDLE
         self._opening = b""
@@ -66,7 +69,7 @@ class Connection(asyncio.Protocol):
         self._deadline.set(self._app.limits.idle_seconds)
 
     def data_received(self, data: bytes) -> None:
-        if self._phase is _CLOSING:
+        if self._phase is _CLOSING or (self._phase is _IDLE and not (data := data.lstrip(_CRLF))):
             return
         self._parser.receive_data(data)
         if self._phase is _ANSWERING:
@@ -114,6 +117,9 @@ class Connection(asyncio.Protocol):
     def abort(self) -> None:
         self._transport.abort()
 
+    def _new_parser(self) -> h11.Connection:
+        return h11.Connection(h11.SERVER, max_incomplete_event_size=self._app.limits.head_bytes)
+
     def _begin_head(self, data: bytes) -> None:
         # Set once, so that a trickle of bytes cannot hold the connection open.
         self._deadline.set(self._app.limits.request_seconds)
@@ -156,7 +162,7 @@ class Connection(asyncio.Protocol):
         self._app.admit(request)
         length = _body_length(request)
         if length is None:
-            raise RequestError("Send the body with Content-Length; chunked bodies are refused.")
+            raise RequestError(_NEEDS_LENGTH)
         if length > limits.body_bytes:
             raise body_too_large(limits.body_bytes)
         if self._parser.they_are_waiting_for_100_continue and not self._transport.is_closing():
@@ -213,7 +219,12 @@ class Connection(asyncio.Protocol):
             return
         self._parser.start_next_cycle()
         self._response = self._task = None
-        if waiting := self._parser.trailing_data[0]:
+        waiting = self._parser.trailing_data[0]
+        if waiting.startswith(_CRLF):
+            self._parser = self._new_parser()
+            if waiting := waiting.lstrip(_CRLF):
+                self._parser.receive_data(waiting)
+        if waiting:
             # Still ANSWERING, so that whatever arrives meanwhile counts as queued.
             self._set_queued(len(waiting))
             self._loop.call_soon(self._read_pipelined, waiting[:_OPENING_BYTES])
@@ -280,6 +291,8 @@ class Connection(asyncio.Protocol):
     def _malformed(self, error: h11.RemoteProtocolError) -> RequestError:
         if error.error_status_hint == 431:
             return self._head_too_large()
+        if error.error_status_hint == 501:  # A Transfer-Encoding that h11 does not know.
+            return RequestError(_NEEDS_LENGTH)
         # After the colon h11 quotes the line, which may hold a key.
         return RequestError(f"The request is not valid HTTP/1.1: {str(error).partition(':')[0]}.")
 

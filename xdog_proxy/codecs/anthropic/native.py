@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xdog_proxy.codecs.anthropic.read_reply import add_usage
-from xdog_proxy.codecs.anthropic.write_request import thinking_block
+from xdog_proxy.codecs.anthropic.write_request import in_unthought_tool_turn, thinking_block
 from xdog_proxy.codecs.base import TurnFacts
 from xdog_proxy.codecs.watcher import Watcher, parsed
 from xdog_proxy.errors import XdogError
@@ -80,7 +80,12 @@ def open_envelopes(document: Json, to: Destination, losses: Losses) -> bool:
         losses.note(path)
         return None
 
-    return _edit_thinking(document, opened)
+    changed = _edit_thinking(document, opened)
+    on_a_budget = dig(document, "thinking", "type") == "enabled"
+    if changed and on_a_budget and in_unthought_tool_turn(objects(document["messages"])):
+        del document["thinking"]
+        losses.note("thinking")
+    return changed
 
 
 def forget_reasoning(document: Json) -> bool:

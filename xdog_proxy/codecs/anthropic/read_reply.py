@@ -119,7 +119,8 @@ class MessagesReader(ReplyReader):
             return ending + self._counted(event.usage)
         if kind == "message_stop":
             self.ended = True
-            return [] if self.finished else self._end(None, None)
+            in_a_call = any(block.type == "tool_use" for block in self._open.values())
+            return [] if self.finished or in_a_call else self._end(None, None)
         if kind == "error" or event.error:
             raise error_in(load_object(payload))
         return []  # Pings, and event types newer than this code.

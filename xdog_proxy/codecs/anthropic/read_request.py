@@ -42,6 +42,7 @@ _BLOCK = frozenset({"type", "cache_control"})
 _TEXT = _BLOCK | {"text"}
 _IMAGE = _BLOCK | {"source"}
 _DOCUMENT = _IMAGE | {"title"}
+_SOURCE = frozenset({"type", "media_type", "data", "url", "content", "file_id"})
 _TOOL_USE = _BLOCK | {"id", "name", "input"}
 _TOOL_RESULT = _BLOCK | {"tool_use_id", "content", "is_error"}
 _TOOL = _BLOCK | {"name", "description", "input_schema", "strict"}
@@ -73,6 +74,7 @@ def read(document: Json, losses: Losses) -> Request:
         stop=[sequence for sequence in strings(document, "stop_sequences") if sequence],
         user=maybe(metadata, "user_id", str, "metadata"),
         service_tier=tier and _TIERS.get(tier, tier),
+        loose_schemas=True,
     )
     if request.turns[-1].role == "assistant":
         # Other protocols read it as a finished turn, and begin a new one.
@@ -155,7 +157,8 @@ def _block(block: Json, path: str, losses: Losses) -> list[Text | Media]:
             losses.lose_unknown(block, _DOCUMENT, path)
             return _media("document", block, path, losses)
         case "tool_reference":
-            return [Text(f"The tool {need(block, 'tool_name', str, path)} is now available.")]
+            news = f"The tool {need(block, 'tool_name', str, path)} is now available."
+            return [Text(news, cache_mark(block, path))]
         case "search_result":
             losses.note(path)  # Its text survives; citing it does not.
             heading = Text(f"{block.get('title')} ({block.get('source')})")
@@ -171,6 +174,7 @@ def _media(
     title = maybe(block, "title", str, path)
     media = Media(kind, path, filename=title, cache=cache_mark(block, path))
     heading = [Text(title)] if title else []
+    losses.lose_unknown(source, _SOURCE, where)
     match source.get("type"):
         case "base64":
             media.media_type = need(source, "media_type", str, where)
@@ -247,6 +251,7 @@ def _output(document: Json, request: Request, losses: Losses) -> None:
     format_path = "output_config.format" if config.get("format") else "output_format"
     if form := section(config, "format", "output_config") or section(document, "output_format"):
         if form.get("type") == "json_schema":
+            losses.lose_unknown(form, frozenset({"type", "schema"}), format_path)
             schema = need(form, "schema", dict, format_path)
             request.output_format = OutputFormat(schema, strict=True)
         else:
@@ -259,4 +264,5 @@ def _output(document: Json, request: Request, losses: Losses) -> None:
         "stop": "stop_sequences",
         "user": "metadata.user_id",
         "cache_key": "",
+        "turns": "messages",
     }

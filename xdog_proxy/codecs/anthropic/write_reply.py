@@ -1,6 +1,7 @@
 """Blocks, as a Messages reply."""
 
 from collections.abc import Callable
+from itertools import dropwhile
 
 from xdog_proxy.codecs.base import ReplyWriter
 from xdog_proxy.errors import ProtocolError, XdogError
@@ -30,6 +31,9 @@ class MessagesWriter(ReplyWriter):
         super().__init__(document, request)
         self._model = document["model"]
         self._hides_reasoning = request.hide_reasoning
+        # Such a client reads `content[0].text`, and has no tool turn to replay reasoning in.
+        self._wants_text_first = not request.thinking and not request.tools
+        self._is_unannounced = False
         self._index = 0
         self._delta: bytes | None = None
         """The open block's delta event, lacking only its text."""
@@ -42,6 +46,14 @@ class MessagesWriter(ReplyWriter):
     def open(self, block: Block) -> None:
         if block.kind == "search":
             return  # Written when it closes, since its sources may still be to come.
+        self._is_unannounced = (
+            block.kind == "reasoning" and self._wants_text_first and not self._index
+        )
+        if not self._is_unannounced:
+            self._announce(block)
+
+    def _announce(self, block: Block) -> None:
+        self._is_unannounced = False
         start: Json
         if block.kind == "call":
             start = {"type": "tool_use", "id": block.id, "name": block.called.name, "input": {}}
@@ -53,11 +65,16 @@ class MessagesWriter(ReplyWriter):
         self._delta = _DELTA % (self._index, _DELTA_FIELDS[block.kind])
 
     def delta(self, block: Block, text: str) -> None:
+        if self._is_unannounced:
+            self._announce(block)
         if self._delta and not (block.kind == "reasoning" and self._hides_reasoning):
             self.out.append(self._delta % dumps(text))
 
     def close(self, block: Block) -> None:
         self._delta = None
+        if self._is_unannounced:
+            self._is_unannounced = False
+            return
         if block.kind == "search":
             use, result = _search_blocks(block)
             self._emit("content_block_start", index=self._index, content_block=use | {"input": {}})
@@ -84,7 +101,8 @@ class MessagesWriter(ReplyWriter):
         self.out.append(named_event(error_body(MESSAGES, error)))
 
     def whole(self, reply: Reply) -> Json:
-        content = [written for block in reply.blocks for written in self._whole_block(block)]
+        blocks = dropwhile(_is_bare_seal, reply.blocks) if self._wants_text_first else reply.blocks
+        content = [written for block in blocks for written in self._whole_block(block)]
         return self._message(content, _ending(reply), _usage(reply))
 
     def _whole_block(self, block: Block) -> list[Json]:
@@ -124,6 +142,10 @@ class MessagesWriter(ReplyWriter):
     def _stop_block(self) -> None:
         self._emit("content_block_stop", index=self._index)
         self._index += 1
+
+
+def _is_bare_seal(block: Block) -> bool:
+    return block.kind == "reasoning" and not block.pieces
 
 
 def _ending(reply: Reply) -> Json:

@@ -18,7 +18,7 @@ from xdog_proxy.model.request import (
 )
 from xdog_proxy.model.schemas import closed
 from xdog_proxy.model.tools import arguments_object
-from xdog_proxy.wire.json import Json, count, present
+from xdog_proxy.wire.json import Json, count, objects, present
 
 _MAX_CACHE_MARKS = 4
 _MIN_BUDGET = 1024
@@ -36,7 +36,9 @@ def write(request: Request, to: Destination, losses: Losses) -> Json:
     tools = _tools(request, losses)
     limit, thinking, effort = _thinking(request, messages, to, losses)
     thinks = thinking is not None and thinking.get("type") != "disabled"
-    _end_properly(messages, can_prefill=to.model.prefill is not False and not thinks)
+    _end_properly(messages, to.model.prefill is not False and not thinks, losses)
+    if request.summary and not thinks:
+        losses.note("summary")
     _place_cache_marks(request, tools, system, messages)
     _fit_sampling(request, thinks, to, losses)
     drop(request, losses, "verbosity", "cache_key", "metadata")
@@ -78,6 +80,7 @@ def _messages(request: Request, losses: Losses) -> list[Json]:
             messages.append({"role": role, "content": blocks})
     if not messages or messages[0]["role"] != "user":
         messages.insert(0, _user_says(OPENING))
+        losses.note("turns")
     return messages
 
 
@@ -85,13 +88,14 @@ def _user_says(text: str) -> Json:
     return {"role": "user", "content": [{"type": "text", "text": text}]}
 
 
-def _end_properly(messages: list[Json], can_prefill: bool) -> None:
+def _end_properly(messages: list[Json], can_prefill: bool, losses: Losses) -> None:
     if messages[-1]["role"] == "assistant":
         last = messages[-1]["content"][-1]
         if can_prefill and last["type"] == "text":
             last["text"] = last["text"].rstrip()
         else:
             messages.append(_user_says("Continue."))
+            losses.note("turns")
 
 
 def _blocks(parts: Sequence[Part], losses: Losses) -> list[Json]:
@@ -222,12 +226,14 @@ def _thinking(
     usual += count(request.thinking, "budget_tokens")
     limit = request.max_tokens or model.max_output_tokens or usual
     wanted = request.effort
-    if request.thinking is not None or wanted in (None, "none"):
+    if request.thinking is not None or wanted is None:
         return limit, request.thinking, None if wanted == "none" else wanted
+    if wanted == "none" and not model.always_thinks:
+        return limit, None if model.thinking == () else {"type": "disabled"}, None
 
     forced = request.tool_choice not in (None, "auto", "none")
     if model.thinking is None or "adaptive" in model.thinking:
-        if wanted == "minimal":
+        if wanted in ("none", "minimal"):
             request.effort = "low"
             losses.note("effort")
         display = "summarized" if request.summary else None
@@ -235,19 +241,20 @@ def _thinking(
         return limit, thinking, fit_effort(request, to, losses)
 
     budget = min(THINKING_BUDGETS.get(wanted or "", 0), limit * 3 // 4)
-    if not model.thinking or forced or budget < _MIN_BUDGET or _in_unthought_tool_turn(messages):
+    if not model.thinking or forced or budget < _MIN_BUDGET or in_unthought_tool_turn(messages):
         losses.note("effort")
         return limit, None, None
     return limit, {"type": "enabled", "budget_tokens": budget}, None
 
 
-def _in_unthought_tool_turn(messages: list[Json]) -> bool:
+def in_unthought_tool_turn(messages: list[Json]) -> bool:
     """Budget thinking is refused in the middle of a tool turn that did not begin with thinking."""
     opening = None
     for message in reversed(messages):
-        if message["role"] == "assistant":
-            opening = message["content"][0]["type"]
-        elif message["content"][0]["type"] != "tool_result":
+        first = next(iter(objects(message.get("content"))), {}).get("type", "text")
+        if message.get("role") == "assistant":
+            opening = first
+        elif message.get("role") == "user" and first != "tool_result":
             break
     return opening not in (None, *_THINKING_BLOCKS)
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from xdog_proxy.codecs.base import TurnFacts
-from xdog_proxy.codecs.chat.read_reply import read_usage
+from xdog_proxy.codecs.chat.read_reply import FAILED_FINISHES, read_usage
 from xdog_proxy.codecs.chat.write_request import add_reasoning
 from xdog_proxy.codecs.watcher import ERROR_MARKER, Watcher, locate, parsed
 from xdog_proxy.errors import XdogError
@@ -18,6 +18,7 @@ from xdog_proxy.wire.protocols import CHAT
 
 _MODEL_KEY = b'"model"'
 _UNSEEN = b"\0"
+_OUTPUT_FIELDS = ("content", "tool_calls")
 
 
 class ChatWatcher(Watcher):
@@ -30,12 +31,16 @@ class ChatWatcher(Watcher):
     def __init__(self, to: Destination, client_model: str, choices: int = 1) -> None:
         super().__init__(to, client_model, choices)
         self._finished: set[int] = set()
+        self._went_on = False
+        """Output followed the last finish reason, as when one answer is split into choices."""
         # Every chunk names the model, amid the same bytes each time. Those bytes reach to one end
         # of the event, which is what makes the name a root field wherever they are seen again.
         self._theirs = self._ours = _UNSEEN
 
     def watch(self, run: bytes) -> bytes:
         run = super().watch(run)
+        if not self.ended and len(self._finished) >= self.choices:
+            self._note_last_output(run)
         if self.model_name is None:
             return run
         if self._theirs is _UNSEEN and run:
@@ -44,6 +49,14 @@ class ChatWatcher(Watcher):
         if run.count(_MODEL_KEY) == len(around) - 1:
             return self._ours.join(around)
         return b"".join(map(self._restore, sse.frames(run)))
+
+    def _note_last_output(self, run: bytes) -> None:
+        for payload in reversed(sse.payloads(run)):
+            for choice in reversed(objects(parsed(payload).get("choices"))):
+                has_finished = choice.get("finish_reason")
+                if has_finished or any(dig(choice, "delta", field) for field in _OUTPUT_FIELDS):
+                    self._went_on = not has_finished
+                    return
 
     def _restore(self, frame: bytes) -> bytes:
         if self._theirs not in frame and self.model_name and (span := locate(frame, "model")):
@@ -68,7 +81,7 @@ class ChatWatcher(Watcher):
         if usage := chunk.get("usage") or dig(chunk, "x_groq", "usage"):
             self.count(usage)
         for choice in objects(chunk.get("choices")):
-            if choice.get("finish_reason"):
+            if (reason := choice.get("finish_reason")) and reason not in FAILED_FINISHES:
                 self._finished.add(count(choice, "index"))
         return frame
 
@@ -76,7 +89,7 @@ class ChatWatcher(Watcher):
         self.usage = read_usage(usage, self.to.profile)
 
     def closing(self, error: XdogError) -> bytes:
-        if len(self._finished) >= self.choices:
+        if len(self._finished) >= self.choices and not self._went_on:
             return sse.DONE
         self.fail()
         return sse.data_event(error_body(CHAT, error))

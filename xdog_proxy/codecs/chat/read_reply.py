@@ -23,7 +23,7 @@ from xdog_proxy.model.chunks import (
 )
 from xdog_proxy.model.profile import Profile
 from xdog_proxy.wire.errors import error_in
-from xdog_proxy.wire.json import Json, dig, dumps, objects, present, typed_loader
+from xdog_proxy.wire.json import Json, dig, dumps, load_object, objects, present, typed_loader
 
 _STOPS: dict[str, StopReason] = {
     "length": "length",
@@ -31,7 +31,7 @@ _STOPS: dict[str, StopReason] = {
     "model_length": "length",
     "content_filter": "refusal",
 }
-_FAILURES = ("error", "abort", "insufficient_system_resource")
+FAILED_FINISHES = ("error", "abort", "insufficient_system_resource")
 
 
 class _Function(Parsed):
@@ -47,6 +47,7 @@ class _Call(Parsed):
 
 
 class _ContentPart(Parsed):
+    type: str | None = None
     text: str | None = None
     thinking: "list[_ContentPart] | str | None" = None
 
@@ -60,6 +61,7 @@ class _Delta(Parsed):
     reasoning_opaque: str | None = None
     reasoning_details: list[Json] | None = None
     tool_calls: list[_Call] | None = None
+    function_call: _Function | None = None
     annotations: Any = None
 
 
@@ -84,10 +86,15 @@ class _KnownCall(Struct):
     position: int
     id: str
     name: str
-    early_arguments: list[str]
-    """What came before the name did."""
+    arguments: list[str]
+
+    @property
+    def is_whole(self) -> bool:
+        ends_well = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
+        return ends_well and load_object("".join(self.arguments)) is not None
 
 
+_NO_FUNCTION = _Function()
 _load = typed_loader(_Completion)
 
 
@@ -107,7 +114,8 @@ class ChatReader(ReplyReader):
         self._by_index: dict[tuple[int, int | None], _KnownCall] = {}
         self._by_id: dict[str, _KnownCall] = {}
         self._stop: StopReason = "stop"
-        self._blank_finish = False
+        self._done_finishes = False
+        """There was a finish reason, but it was blank, or more output came after it."""
         self._has_text = False
         # Reasoning state that is not sealed yet.
         self._details: Json = {}
@@ -117,7 +125,7 @@ class ChatReader(ReplyReader):
         if payload != b"[DONE]":
             return self._read(_load(payload), True)
         self.ended = True
-        if not self.finished and self._blank_finish and self._calls:
+        if not self.finished and self._done_finishes:
             return self._finish("stop", None)
         return self._seal()
 
@@ -137,12 +145,15 @@ class ChatReader(ReplyReader):
         for choice in completion.choices or ():
             if delta := choice.delta or choice.message:
                 self._delta(delta, choice.index or 0, streamed, chunks)
+                if self.finished and (delta.content or delta.tool_calls):
+                    self.finished, self._done_finishes = False, True
             if (reason := choice.finish_reason) is not None:
-                if reason in _FAILURES or choice.error:
+                if reason in FAILED_FINISHES or choice.error:
                     raise error_in(choice.error or f"The upstream stopped with `{reason}`.")
-                self._blank_finish = not reason
                 if reason:
                     chunks += self._finish(reason, choice.stop_reason)
+                elif self._calls:
+                    self._done_finishes = True
             usage = usage or choice.usage
         if usage:
             chunks.append(read_usage(usage, self.profile))
@@ -164,6 +175,8 @@ class ChatReader(ReplyReader):
         content = delta.content or delta.refusal
         if isinstance(content, list):
             for part in content:
+                if part.type == "image_url":
+                    raise ProtocolError("The model sent an image, which cannot be translated.")
                 inner = part.thinking or ""
                 thought = inner if isinstance(inner, str) else "".join(p.text or "" for p in inner)
                 chunks += (ThinkChunk(thought), TextChunk(part.text or ""))
@@ -178,6 +191,11 @@ class ChatReader(ReplyReader):
         if delta.annotations:
             cited = [note.get("url_citation") for note in objects(delta.annotations)]
             chunks += map(CitationChunk, read_sources(cited))
+        if delta.function_call and not delta.tool_calls:  # The older form, of one call.
+            function = delta.function_call
+            delta.tool_calls = (
+                [_Call(function=function)] if function.name or function.arguments else None
+            )
         if delta.tool_calls:
             start = len(chunks)
             for call in delta.tool_calls:
@@ -186,43 +204,42 @@ class ChatReader(ReplyReader):
                 chunks[start:start] = self._seal()
 
     def _call(self, fragment: _Call, choice: int, streamed: bool) -> list[Chunk]:
-        function = fragment.function or _Function()
+        function = fragment.function or _NO_FUNCTION
+        arguments = function.arguments or ""
+        if not isinstance(arguments, str):
+            arguments = dumps(arguments).decode()
         call = self._continued(fragment, function, choice) if streamed else None
+        # A name is said again by servers that repeat it, and by those that reuse an index.
+        if call and function.name and arguments.startswith("{") and call.is_whole:
+            if fragment.id and fragment.id == call.id and arguments == "".join(call.arguments):
+                return []
+            call = None
         if call is None:
             call = _KnownCall(len(self._calls), fragment.id or "", "", [])
             self._calls.append(call)
             self._by_index[choice, fragment.index] = self._by_id[call.id] = call
         if fragment.extra_content:
             self._details.setdefault("calls", {})[str(call.position)] = fragment.extra_content
-        arguments = function.arguments or ""
-        if not isinstance(arguments, str):
-            arguments = dumps(arguments).decode()
+        if arguments:
+            call.arguments.append(arguments)
         if call.name:
             return [ToolCallDelta(arguments, call.position)]
-        call.early_arguments.append(arguments)
         if not function.name:
             return []
         call.name = function.name
         start = ToolCallStart(call.id or fragment.id or "", call.name, call.position)
-        return [start, ToolCallDelta("".join(call.early_arguments), call.position)]
+        return [start, ToolCallDelta("".join(call.arguments), call.position)]
 
     def _continued(self, fragment: _Call, function: _Function, choice: int) -> _KnownCall | None:
         """The call that a fragment belongs to, or None if it begins one."""
         call = self._by_index.get((choice, fragment.index))
         if call is None:
-            if fragment.index is None and not fragment.id and not function.name and self._calls:
-                return self._calls[-1]
-            return None
+            is_bare = fragment.index is None and not fragment.id and not function.name
+            return self._calls[-1] if is_bare and self._calls else None
         if fragment.id and call.id and fragment.id != call.id:
             known = self._by_id.get(fragment.id)
             return known or (None if function.name else call)
-        if function.name and call.name:
-            # A name is said again by servers that repeat it, and by those that reuse an index.
-            arguments = function.arguments
-            whole = isinstance(arguments, dict) or (arguments or "").startswith("{")
-            if function.name != call.name or (whole and not fragment.id):
-                return None
-        return call
+        return None if function.name and call.name and function.name != call.name else call
 
     def _finish(self, reason: str, sequence: Any) -> list[Chunk]:
         if not all(call.name for call in self._calls):

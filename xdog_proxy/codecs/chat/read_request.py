@@ -49,7 +49,10 @@ _TOOL_MESSAGE = _MESSAGE | {"tool_call_id"}
 _THOUGHTS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
 _REASONING = frozenset({"reasoning_opaque", *_THOUGHTS})
 _ASSISTANT = _MESSAGE | _REASONING | {"tool_calls", "refusal", "annotations", "parsed"}
+_CALL = frozenset({"type", "id", "index", "function", "custom", "extra_content"})
+_CALL_BODY = frozenset({"name", "arguments", "parsed_arguments", "input"})
 _TEXT = frozenset({"type", "text", "refusal", "cache_control"})
+_CHOICE = frozenset({"type", "function", "custom"})
 _MEDIA = frozenset({"url", "detail", "file_data", "filename"})
 _FUNCTION = frozenset({"name", "description", "parameters", "strict", "format"})
 
@@ -62,6 +65,7 @@ def read(document: Json, losses: Losses) -> Request:
         "max_tokens": limit_field,
         "effort": "reasoning_effort",
         "summary": "",
+        "turns": "messages",
         "output_format": "response_format",
     }
     request = openai.read_shared_controls(document, losses, names)
@@ -101,7 +105,7 @@ def _turn(message: Json, path: str, losses: Losses) -> Turn:
             parts.append(Text(refusal))
         if calls := message.get("tool_calls"):
             for call, where in each(calls, f"{path}.tool_calls"):
-                parts.append(_call(call, where))
+                parts.append(_call(call, where, losses))
         return Turn("assistant", parts)
     if role not in ("user", "system", "developer"):
         raise invalid(f"{path}.role", "must be system, developer, user, assistant or tool")
@@ -115,9 +119,13 @@ def _reasoning(message: Json, path: str) -> list[Part]:
     return [Reasoning("", path=f"{path}.{field}") for field in _THOUGHTS if message.get(field)]
 
 
-def _call(call: Json, path: str) -> ToolCall:
+def _call(call: Json, path: str, losses: Losses) -> ToolCall:
     kind = one_of(call, "type", ("function", "custom"), path) or "function"
     body, where = need(call, kind, dict, path), f"{path}.{kind}"
+    losses.lose_unknown(call, _CALL, path)
+    losses.lose_unknown(body, _CALL_BODY, where)
+    if call.get("extra_content"):  # Another service's signature.
+        losses.note(f"{path}.extra_content")
     arguments: str | Json = maybe(body, "arguments", str, where) or ""
     if kind == "custom":
         arguments = {"input": need(body, "input", str, where)}
@@ -167,6 +175,7 @@ def _tools(document: Json, request: Request, losses: Losses) -> None:
         case None | "auto" | "none" | "required" as mode:
             request.tool_choice = mode
         case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
+            losses.lose_unknown(document["tool_choice"], _CHOICE, "tool_choice")
             request.tool_choice = NamedTool(name)
         case _:
             losses.lose("tool_choice")

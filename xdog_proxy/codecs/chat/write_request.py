@@ -29,6 +29,8 @@ def write(request: Request, to: Destination, losses: Losses) -> Json:
     if request.web_search:
         losses.lose(request.web_search.path, "Chat Completions has no web search")
     if request.tool_choice == "search" or not request.tools:
+        if request.tool_choice not in (None, "auto", "none"):
+            losses.note("tool_choice")
         request.tool_choice = request.parallel_calls = None
     drop(request, losses, "top_k", "metadata", "cache_key")
     if request.max_tokens == 0:
@@ -52,7 +54,7 @@ def write(request: Request, to: Destination, losses: Losses) -> Json:
             "top_p": request.top_p,
             "stop": request.stop[:_MAX_STOPS] or None,  # The stream filter enforces the rest.
             "verbosity": request.verbosity,
-            "response_format": _format(request, losses),
+            "response_format": _format(request),
             "user": openai.identifier(request.user),
             "service_tier": request.service_tier,
             "tool_choice": choice,
@@ -76,11 +78,11 @@ def _effort(request: Request, to: Destination, losses: Losses) -> Json:
     return {"reasoning_effort": effort}
 
 
-def _format(request: Request, losses: Losses) -> Json | None:
+def _format(request: Request) -> Json | None:
     form = request.output_format
     if form is None or form.schema is None:
         return {"type": "json_object"} if form else None
-    return {"type": "json_schema", "json_schema": openai.write_schema(form, losses)}
+    return {"type": "json_schema", "json_schema": openai.write_schema(form)}
 
 
 class _Messages:

@@ -23,6 +23,7 @@ from xdog_proxy.model.profile import Profile
 from xdog_proxy.wire.errors import error_in
 from xdog_proxy.wire.json import dig, load_object, objects, present, typed_loader
 
+_UNFINISHED = ("queued", "in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -116,7 +117,7 @@ class ResponsesReader(ReplyReader):
 
     def whole(self, body: bytes) -> list[Chunk]:
         response = _load_response(body)
-        if response.output is None and not response.error:
+        if not response.error and (response.output is None or response.status in _UNFINISHED):
             return []
         return self._finish(response, response.status)
 

@@ -42,6 +42,7 @@ _NAMES = {
     "summary": "reasoning.summary",
     "verbosity": "text.verbosity",
     "output_format": "text.format",
+    "turns": "input",
 }
 _ROLES: dict[str, Role] = {
     "user": "user",
@@ -58,6 +59,7 @@ _CALL = _ITEM | {
 }
 _OUTPUT = _ITEM | {"call_id", "output", "name", "namespace"}
 _TEXT = frozenset({"type", "text", "annotations", "logprobs", "parsed"})
+_CHOICE = frozenset({"type", "name", "namespace"})
 _IMAGE = frozenset({"type", "image_url", "detail"})
 
 
@@ -115,6 +117,7 @@ def _controls(document: Json, request: Request, losses: Losses) -> None:
         case None | "auto" | "none" | "required" as mode:
             request.tool_choice = mode
         case {"type": "function" | "custom", "name": str(name)}:
+            losses.lose_unknown(document["tool_choice"], _CHOICE, "tool_choice")
             namespace = maybe(document["tool_choice"], "namespace", str, "tool_choice")
             request.tool_choice = NamedTool(name, namespace)
         case _:

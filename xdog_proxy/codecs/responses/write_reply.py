@@ -6,7 +6,7 @@ from collections.abc import Callable
 from xdog_proxy.codecs import openai
 from xdog_proxy.codecs.base import ReplyWriter
 from xdog_proxy.codecs.responses import compaction
-from xdog_proxy.errors import ContextOverflowError, XdogError
+from xdog_proxy.errors import ContextOverflowError, ProtocolError, XdogError
 from xdog_proxy.model import envelope
 from xdog_proxy.model.reply import Block, Reply, new_id
 from xdog_proxy.model.request import Request
@@ -195,7 +195,9 @@ def _item(block: Block, item_id: str | None, done: bool) -> Json:
     tool = block.called
     call = {"id": item_id or new_id(_ID_PREFIXES[tool.kind]), "call_id": block.id, "status": status}
     if tool.kind == "search":
-        query = (load_object(text) or {}) if done else {}
+        query = load_object(text) if status == "completed" else {}
+        if query is None:
+            raise ProtocolError("The model's arguments for tool_search are not a JSON object.")
         return {"type": "tool_search_call", **call, "execution": "client", "arguments": query}
     call |= present({"name": tool.name, "namespace": tool.namespace})
     if tool.kind == "custom":

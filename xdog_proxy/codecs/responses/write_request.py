@@ -49,7 +49,7 @@ def write(request: Request, to: Destination, losses: Losses) -> Json:
         choice = {"type": "web_search"} if request.tools else "required"
 
     _note_cache_marks(request.system, losses)
-    text = present({"verbosity": request.verbosity, "format": _format(request, losses)})
+    text = present({"verbosity": request.verbosity, "format": _format(request)})
     return present(
         {
             "model": to.model.wire_id,
@@ -84,11 +84,11 @@ def _web_search(search: WebSearch, losses: Losses) -> Json:
     )
 
 
-def _format(request: Request, losses: Losses) -> Json | None:
+def _format(request: Request) -> Json | None:
     form = request.output_format
     if form is None or form.schema is None:
         return {"type": "json_object"} if form else None
-    return {"type": "json_schema", **openai.write_schema(form, losses)}
+    return {"type": "json_schema", **openai.write_schema(form)}
 
 
 def _note_cache_marks(parts: Sequence[Text | Media], losses: Losses) -> None:
