@@ -45,3 +45,7 @@ async def test_a_protocol_without_the_feature_is_refused(upstream, make):
     with pytest.raises(errors.RequestError, match="no embeddings"):
         await embed(make("messages"), ["a"])
     assert upstream.requests == []
+
+
+async def test_texts_may_come_from_a_generator(make):
+    assert await embed(make("chat", "embedder"), iter("ab")) == [*map(embedding_of, "ab")]

@@ -137,3 +137,55 @@ def test_a_provider_outlives_its_loops_and_leaves_nothing_open(upstream, provide
     first, second, third, fourth = (request.connection for request in upstream.requests)
     assert first == second != third == fourth
     eventually(lambda: upstream.open_connections == 0)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply.json({"error": {"message": "bad sk-long-secret, team-secret"}}, 401),
+        Reply.sse([b'data: {"error":{"message":"bad sk-long-secret, team-secret"}}\n\n']),
+    ],
+    ids=["status", "event"],
+)
+async def test_a_key_that_is_quoted_back_is_masked(make, protocol, service, reply):
+    service.script = lambda request: reply
+    provider = make(protocol, api_key="sk-long-secret", extra_headers={"Api-Key": "team-secret"})
+    with pytest.raises(errors.StatusError, match=r"^bad \*\*\*, \*\*\*$"):
+        await complete(provider, ASK)
+
+
+@pytest.mark.parametrize(
+    ("argument", "value"),
+    [
+        ("thinking", True),
+        ("thinking", 5000),
+        ("temperature", float("nan")),
+        ("timeout", None),
+        ("tool_choice", {"type": "auto"}),
+        ("base_url", "http://[x"),
+        ("base_url", "http://127.0.0.1:99999/v1"),
+        ("base_url", "http://127.0.0.1/v1/chat/completions"),
+    ],
+)
+def test_an_unusable_argument_is_named(make, argument, value):
+    with pytest.raises((ValueError, errors.ConfigError), match=argument):
+        make("chat", **{argument: value})
+
+
+@pytest.mark.parametrize("content", [None, "not a certificate"])
+async def test_an_unusable_ca_file_is_named(make, upstream, tmp_path, content):
+    file = tmp_path / "corp.pem"
+    if content:
+        file.write_text(content)
+    provider = make("chat", base_url=upstream.url.replace("http", "https"), ca_file=file)
+    with pytest.raises(errors.ConfigError, match=r"corp\.pem"):
+        await complete(provider, ASK)
+
+
+async def test_what_is_no_context_or_no_message_is_named(make):
+    with pytest.raises(TypeError, match="Context"):
+        await complete(make("chat"), "Hi")
+    context = Context()
+    context.messages.append({"role": "user", "content": "Hi"})
+    with pytest.raises(TypeError, match=r"messages\[0]"):
+        await complete(make("chat"), context)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.relay import Silence
+from tests.support.relay import UPSTREAM_KEY, Silence
 from tests.support.routes import (
     CHAT,
     DONE,
@@ -153,3 +153,8 @@ def test_output_after_the_finish_reason_needs_its_own(relay, join):
 def test_a_failure_given_as_the_finish_reason_gets_no_done(relay):
     whole = CHAT.chunk({"content": "Hel"}, "error")
     CHAT.stream_error(relay.streamed(CHAT, [whole]).removeprefix(whole))
+
+
+def test_a_key_that_an_error_event_quotes_is_masked(relay, route):
+    error = named_frame("error", error={"message": f"bad {UPSTREAM_KEY}"})
+    assert relay.streamed(route, [error]) == error.replace(UPSTREAM_KEY.encode(), b"***")

@@ -74,3 +74,12 @@ def test_a_stderr_that_nobody_reads_stalls_neither_requests_nor_the_exit(tmp_pat
         finally:
             process.terminate()
         assert process.wait(20) == 0
+
+
+def test_a_path_is_escaped_once_and_the_demo_has_counts(tmp_path, config, ask):
+    with Proxy(tmp_path, config) as proxy:
+        proxy.http.get("/v1/models/demo%2Fecho")
+        ask(proxy, model="demo/echo")
+    listing, echo = request_lines(proxy)
+    assert "GET /v1/models/demo/echo 200" in listing
+    assert re.search(r" in=[1-9]", echo)

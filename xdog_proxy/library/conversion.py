@@ -23,6 +23,8 @@ _CALLS_BEFORE = "calls_before"
 
 def to_request(context: public.Context, presumed_issuer: str | None = None) -> Request:
     """`presumed_issuer` stands for signed thinking that does not say where it came from."""
+    if not isinstance(context, public.Context):
+        raise TypeError('The context must be a Context, such as Context([Message("user", "Hi")]).')
     request = Request(system=[Text(context.system)] if context.system else [])
     request.tools = [
         Tool(tool.name, tool.description or None, tool.parameters, path, strict=tool.strict)
@@ -32,6 +34,8 @@ def to_request(context: public.Context, presumed_issuer: str | None = None) -> R
     calling: public.Message | None = None
     for index, message in enumerate(context.messages):
         path = f"messages[{index}]"
+        if not isinstance(message, public.Message):
+            raise TypeError(f"{path} must be a Message, not {type(message).__name__}.")
         if message.role == "assistant":
             # A tool loop may append the same reply again before each of its results.
             if not (message.tool_calls and message == calling and _is_open(calling, request)):

@@ -1,6 +1,6 @@
 """`embed`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -30,20 +30,20 @@ _load = typed_loader(_Reply)
 
 
 async def embed(
-    provider: RemoteModel, texts: str | Sequence[str], *, dimensions: int | None = None
+    provider: RemoteModel, texts: str | Iterable[str], *, dimensions: int | None = None
 ) -> list[list[float]]:
     """One vector for each text, in order. A long list goes in several requests."""
     to = provider.to
     if to.protocol == MESSAGES:
         raise RequestError("Anthropic Messages has no embeddings. Use an OpenAI-style provider.")
-    texts = [texts] if isinstance(texts, str) else texts
+    texts = [texts] if isinstance(texts, str) else list(texts)
     if "" in texts:
         raise RequestError(f"Text {texts.index('')} is empty, and so cannot be embedded.")
     vectors: list[list[float]] = []
     for batch in _batches(texts, to.model.max_embedding_inputs or to.profile.max_embedding_inputs):
         document = present({"model": to.model.wire_id, "input": batch, "dimensions": dimensions})
         call = Call(to, EMBEDDINGS, dumps(document | (provider.extra_body or {})), Losses())
-        vectors += _vectors(await _send(provider, call), len(batch))
+        vectors += await _send(provider, call, len(batch))
     return vectors
 
 
@@ -61,12 +61,12 @@ def _batches(texts: Sequence[str], most: int) -> Iterator[list[str]]:
         yield batch
 
 
-async def _send(provider: RemoteModel, call: Call) -> bytes:
+async def _send(provider: RemoteModel, call: Call, expected: int) -> list[list[float]]:
     failures = 0
     while True:
         try:
             with await provider.service.send(call) as exchange:
-                return await exchange.read()
+                return _vectors(await exchange.read(), expected)
         except ProviderError as error:
             await provider.back_off(error, failures := failures + 1)
 

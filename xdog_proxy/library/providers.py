@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
+from pydantic import ConfigDict, PositiveFloat, validate_call
 
 from xdog_proxy.errors import ConfigError
 from xdog_proxy.library.remote import RemoteModel
 from xdog_proxy.model.families import with_family_rules
 from xdog_proxy.model.profile import Destination, Model
 from xdog_proxy.model.request import NamedTool
+from xdog_proxy.providers.config import checked_url
 from xdog_proxy.providers.presets import GENERIC, PRESETS
 from xdog_proxy.upstream.exchange import UpstreamLimits
 from xdog_proxy.upstream.service import Access, Credential, Service
@@ -36,6 +39,7 @@ class _ProtocolProvider(RemoteModel):
     _protocol: ClassVar[Protocol]
     _vendor: ClassVar[str]
 
+    @validate_call(config=ConfigDict(allow_inf_nan=False, hide_input_in_errors=True))
     def __init__(
         self,
         model: str,
@@ -47,14 +51,14 @@ class _ProtocolProvider(RemoteModel):
         temperature: float | None = None,
         top_p: float | None = None,
         top_k: int | None = None,
-        stop: str | Sequence[str] = (),
+        stop: str | Sequence[str] | None = None,
         tool_choice: str | None = None,
         cache: bool = False,
         extra_body: Mapping[str, Any] | None = None,
         extra_headers: Mapping[str, str] | None = None,
         max_retries: int = 2,
-        timeout: float = 600,
-        ca_file: str | None = None,
+        timeout: PositiveFloat = 600,
+        ca_file: str | Path | None = None,
     ) -> None:
         """
         `thinking` is an effort level, or Anthropic's thinking settings.
@@ -64,7 +68,10 @@ class _ProtocolProvider(RemoteModel):
         `timeout` is the longest silence from the server, in seconds.
         """
         vendor = PRESETS[self._vendor]
-        url = self._api_root((base_url or vendor.base_url or "").rstrip("/"))
+        try:
+            url = self._api_root(checked_url(base_url or vendor.base_url or ""))
+        except ValueError as error:
+            raise ConfigError(f"base_url {error}.") from None
         address = urlsplit(url).netloc
         # A known address brings its service's quirks, and its own key variable.
         known = (p for p in PRESETS.values() if urlsplit(p.base_url or "").netloc == address)
@@ -76,7 +83,7 @@ class _ProtocolProvider(RemoteModel):
         missing = None if api_key or headers else preset.key_variable
         credential = _Key(Access(url, api_key and api_key.strip(), headers), missing)
         profile = replace(preset.profile, paths={})  # The caller's URL already leads to the routes.
-        limits = UpstreamLimits(connect_seconds=min(timeout, 10), silence_seconds=timeout)
+        limits = UpstreamLimits(min(timeout, 10), timeout, silence_setting="timeout")
 
         thinks = thinking not in (None, "none") and dig(thinking, "type") != "disabled"
         plain_choice = tool_choice in (None, "auto", "none", "required")
@@ -88,7 +95,7 @@ class _ProtocolProvider(RemoteModel):
             "temperature": temperature,
             "top_p": top_p,
             "top_k": top_k,
-            "stop": list(filter(None, [stop] if isinstance(stop, str) else stop)),
+            "stop": list(filter(None, [stop] if isinstance(stop, str) else stop or ())),
             "tool_choice": tool_choice if plain_choice else NamedTool(tool_choice or ""),
             "add_cache_marks": cache,
         }
@@ -96,8 +103,8 @@ class _ProtocolProvider(RemoteModel):
         entry = Model(id=model, wire_id=model)
         entry = replace(entry, thinking=with_family_rules(entry).thinking)
         super().__init__(
-            Service(credential, profile, limits, ca_file),
-            Destination(self._protocol, address.rpartition("@")[2], entry, profile),
+            Service(credential, profile, limits, str(ca_file) if ca_file else None),
+            Destination(self._protocol, address, entry, profile),
             controls,
             dict(extra_body or {}),
             max_retries,

@@ -115,4 +115,4 @@ class RemoteModel:
                             exchange.wind_down()
                 except (errors.ConnectionError, errors.TimeoutError) as error:
                     broken = error
-        decoder.finish(broken)
+            decoder.finish(broken)

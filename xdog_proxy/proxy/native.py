@@ -87,7 +87,8 @@ async def _relay_stream(job: Job, exchange: Exchange, watcher: Watcher) -> None:
             if run:
                 if entry.first_event is None:
                     job.note_first_event()
-                response.write(watcher.watch(run))
+                run = watcher.watch(run)
+                response.write(exchange.without_secrets(run) if watcher.failed else run)
                 if watcher.ended:
                     response.outlives_client = True
                     if watcher.silenced:

@@ -54,6 +54,7 @@ async def answer_as_demo(job: Job) -> None:
     translation.open()
     translation.sequencer.push(chunks)
     translation.finish()
+    job.entry.usage = translation.sequencer.reply.usage
 
 
 class _Translation:

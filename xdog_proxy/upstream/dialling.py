@@ -75,7 +75,11 @@ class Dialler:
 
 @functools.cache
 def _tls_context(ca_file: str | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise ConfigError(f"Cannot load {ca_file or 'SSL_CERT_FILE'}: {cause}.") from None
 
 
 def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from xdog_proxy import errors
 from xdog_proxy.upstream.pool import Body, shared_pool
+from xdog_proxy.upstream.secrets import mask_error, masked
 from xdog_proxy.wire import compression
 from xdog_proxy.wire.errors import read_error
 from xdog_proxy.wire.headers import Headers, for_client
@@ -34,6 +35,8 @@ class UpstreamLimits(Struct, frozen=True):
     silence_seconds: float = 600
     event_bytes: int = 32 * 2**20
     reply_bytes: int = 256 * 2**20
+    silence_setting: str = "limits.silence_seconds"
+    """What the user would change to wait longer."""
 
 
 class _SentOnce(httpx.AsyncByteStream):
@@ -50,7 +53,9 @@ class _SentOnce(httpx.AsyncByteStream):
 class Exchange:
     """Use it in a `with` block: leaving ends the upstream request, if that is still running."""
 
-    def __init__(self, response: httpx.Response, host: str, limits: UpstreamLimits) -> None:
+    def __init__(
+        self, response: httpx.Response, sent: dict[bytes, bytes], limits: UpstreamLimits
+    ) -> None:
         self.status = response.status_code
         received = [(name.lower(), value) for name, value in response.headers.raw]
         self.headers: Headers = for_client(received)
@@ -59,7 +64,8 @@ class Exchange:
         self._content_type = named.get(b"content-type", b"").lower()
         self._encoding = named.get(b"content-encoding", b"identity").lower()
         self._body = cast(Body, response.stream)
-        self._host = host
+        self._sent = sent
+        self._host = sent[b"host"].decode()
         self._limits = limits
         self.is_over = False
         """The run that was last yielded is the final one, and the connection is free."""
@@ -67,8 +73,13 @@ class Exchange:
     def __enter__(self) -> "Exchange":
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._body.abort()
+        if isinstance(error, errors.StatusError):  # One that was found inside the reply.
+            mask_error(error, self._sent)
+
+    def without_secrets(self, data: bytes) -> bytes:
+        return masked(data, self._sent)
 
     def is_stream(self, asked_for: bool) -> bool:
         if self.status == 204:
@@ -103,7 +114,7 @@ class Exchange:
             body = await self.read()
         except errors.ProviderError:
             body = b""  # The status still says more than the broken body could.
-        return read_error(self.status, body, headers)
+        return mask_error(read_error(self.status, body, headers), self._sent)
 
     async def runs(self) -> AsyncIterator[bytes]:
         """All the whole events of each socket read, which may be none.
@@ -170,7 +181,7 @@ async def open_exchange(
     )
     pool = await shared_pool(ca_file)
     try:
-        return Exchange(await pool.handle_async_request(request), host, limits)
+        return Exchange(await pool.handle_async_request(request), sent, limits)
     except httpcore.LocalProtocolError:  # Its text would quote the value, which may be a key.
         raise errors.ConfigError("A key or header holds a character that HTTP forbids.") from None
     except _FAILURES as failure:
@@ -187,7 +198,7 @@ def _explained(failure: Exception, host: str, limits: UpstreamLimits) -> errors.
     match failure:
         case TimeoutError():
             return errors.TimeoutError(
-                f"{host} sent nothing for {limits.silence_seconds:g} s (limits.silence_seconds)."
+                f"{host} sent nothing for {limits.silence_seconds:g} s ({limits.silence_setting})."
             )
         case compression.CorruptError():
             return errors.ProtocolError(f"The reply from {host} cannot be decoded: {failure}.")

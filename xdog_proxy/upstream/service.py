@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct, field
 
 from xdog_proxy import __version__
-from xdog_proxy.errors import ProtocolError, StatusError
+from xdog_proxy.errors import ProtocolError
 from xdog_proxy.model.profile import Profile
 from xdog_proxy.upstream.call import Call
 from xdog_proxy.upstream.exchange import Exchange, UpstreamLimits, open_exchange
@@ -82,7 +82,7 @@ class Service:
             elif error.status_code == 401 and may_renew and await self.credential.renew(access):
                 may_renew = False
             else:
-                raise without_secret(error, access.key)
+                raise error
 
     def _headers(self, access: Access, as_anthropic: bool, call: Call | None) -> dict[bytes, bytes]:
         headers = {b"user-agent": _USER_AGENT}
@@ -105,15 +105,6 @@ class Service:
             if call.turn.has_image:
                 headers[b"copilot-vision-request"] = b"true"
         return headers
-
-
-def without_secret(error: StatusError, secret: str | None) -> StatusError:
-    """Some services quote the key back. A short one is a dummy, and may be an ordinary word."""
-    if secret and len(secret) > 7:
-        error.message = error.message.replace(secret, "***")
-        error.body = error.body.replace(secret.encode(), b"***")
-        error.args = (error.message,)
-    return error
 
 
 async def read_json(exchange: Exchange) -> object:

@@ -2,9 +2,8 @@
 
 from urllib.parse import urlsplit
 
-from xdog_proxy.errors import ProtocolError, StatusError
+from xdog_proxy.errors import ProtocolError
 from xdog_proxy.upstream.exchange import UpstreamLimits, open_exchange
-from xdog_proxy.upstream.service import without_secret
 from xdog_proxy.wire.json import Json, dumps, load_object
 
 PUBLIC_URL = "https://github.com"
@@ -50,10 +49,7 @@ class GitHub:
             b"authorization": b"token " + github_token.encode(),
             b"x-github-api-version": b"2025-04-01",
         }
-        try:
-            return await self._json(f"{self._rest}/copilot_internal{path}", headers, None)
-        except StatusError as error:
-            raise without_secret(error, github_token) from None
+        return await self._json(f"{self._rest}/copilot_internal{path}", headers, None)
 
     async def _json(self, url: str, headers: dict[bytes, bytes], body: bytes | None) -> Json:
         headers = {b"accept": b"application/json", **EDITOR_HEADERS, **headers}

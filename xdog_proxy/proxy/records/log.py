@@ -2,6 +2,7 @@
 
 import functools
 import time
+from urllib.parse import unquote
 
 from xdog_proxy.proxy.records.entry import Entry
 from xdog_proxy.wire.headers import escaped
@@ -15,7 +16,7 @@ def _timestamp(second: int) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _route(method: bytes, path: bytes) -> str:
-    return " ".join(escaped(part.decode("latin-1")) or "-" for part in (method, path))
+    return " ".join(escaped(unquote(part)) or "-" for part in (method, path))
 
 
 def _milliseconds(entry: Entry, moment: float) -> float:
