@@ -174,3 +174,9 @@ async def test_anthropics_base_url_may_lack_its_version(upstream, make, ending):
 def test_an_impossible_message_is_refused_when_made(fields):
     with pytest.raises(pydantic.ValidationError):
         Message(**fields)
+
+
+async def test_a_model_that_always_thinks_is_not_told_to_stop(make, upstream):
+    provider = make("messages", "claude-opus-5.5", thinking="none")
+    await complete(provider, Context([Message("user", "Hi")]))
+    assert upstream.requests[0].json["output_config"] == {"effort": "low"}

@@ -1,6 +1,7 @@
 """A stream ends in the upstream's own success or in one error, never in an invented success."""
 
 import re
+import time
 
 import pytest
 
@@ -151,10 +152,19 @@ def test_output_after_the_finish_reason_needs_its_own(relay, join):
 
 
 def test_a_failure_given_as_the_finish_reason_gets_no_done(relay):
-    whole = CHAT.chunk({"content": "Hel"}, "error")
+    whole = CHAT.chunk({}, "stop") + CHAT.chunk({"content": "Hel"}, "error", index=1)
     CHAT.stream_error(relay.streamed(CHAT, [whole]).removeprefix(whole))
 
 
 def test_a_key_that_an_error_event_quotes_is_masked(relay, route):
     error = named_frame("error", error={"message": f"bad {UPSTREAM_KEY}"})
     assert relay.streamed(route, [error]) == error.replace(UPSTREAM_KEY.encode(), b"***")
+
+
+def test_a_comment_does_not_reset_the_failures_sequence_number(relay):
+    def pieces():
+        yield named_frame("response.in_progress", sequence_number=41)
+        time.sleep(0.05)
+        yield b": ping\n\n"
+
+    assert b'"sequence_number":42' in relay.streamed(RESPONSES, pieces())

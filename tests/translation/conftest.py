@@ -3,12 +3,7 @@ import pytest
 from tests.support.proxy import Proxy
 from tests.support.services import FakeService
 from tests.support.upstream import MockUpstream
-
-pytest.register_assert_rewrite(
-    "tests.translation.clients", "tests.translation.lifecycle", "tests.translation.rig"
-)
-
-from tests.translation.rig import MODELS, Rig, config_for  # noqa: E402
+from tests.translation.rig import MODELS, Rig, config_for
 
 
 @pytest.fixture(scope="session")

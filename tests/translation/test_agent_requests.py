@@ -207,6 +207,7 @@ def test_claude_codes_side_requests(rig, upstream, model):
             tools=[],
             thinking={"type": "disabled"},
             temperature=1,
+            context_management={"edits": []},
             output_config={
                 "effort": "high",
                 "format": {"type": "json_schema", "schema": CLOSED_SCHEMA},

@@ -221,8 +221,11 @@ class TestStopSequences:
 
 
 @on("responses", "messages", stream=False)
-def test_a_free_form_object_is_not_narrowed_to_an_empty_one(route):
-    form = {"type": "json_schema", "name": "any", "schema": {"type": "object"}}
+@pytest.mark.parametrize(
+    "schema", [{"type": "object"}, {"allOf": [CLOSED_SCHEMA, {"properties": {}}]}]
+)
+def test_a_schema_is_not_narrowed_until_no_answer_fits(route, schema):
+    form = {"type": "json_schema", "name": "any", "schema": schema}
     assert route.send(text={"format": form}).refusal()["param"] == "text.format"
 
 
@@ -244,12 +247,13 @@ def test_a_summary_of_no_thinking_is_reported(route):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
+        ({"max_tokens": 100}, "max_tokens"),
         ({"stream_options": {"new": 1}}, "stream_options.new"),
         ({"tool_choice": {"type": "function", "name": "read", "new": 1}}, "tool_choice.new"),
         ({"text": {"format": {"type": "text", "new": 1}}}, "text.format.new"),
     ],
 )
-def test_an_unknown_field_is_refused_inside_a_control_too(route, fields, param):
+def test_an_unknown_field_is_refused_by_its_own_path(route, fields, param):
     assert route.send(tools=[route.client.tool("read")], **fields).refusal()["param"] == param
 
 
@@ -274,3 +278,9 @@ def test_a_choice_that_falls_with_its_tool_is_reported(route):
     search = {"type": "web_search_20250305", "name": "web_search"}
     exchange = route.ask(tools=[search], tool_choice={"type": "any"})
     assert set(exchange.ignored) == {"tools[0]", "tool_choice"}
+
+
+@on("chat", stream=False)
+@pytest.mark.parametrize("stop", [["END"] * 257, ["x" * 20_000]], ids=["many", "long"])
+def test_stop_sequences_have_a_limit(route, stop):
+    assert route.send(stop=stop).refusal()["param"] == "stop"

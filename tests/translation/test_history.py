@@ -204,7 +204,15 @@ def test_a_remark_between_two_results_cuts_neither_off(route):
     client = route.client
     history = client.user("Hi") + client.assistant(Call("read", {}, "a"), Call("read", {}, "b"))
     history += client.results({"a": "one"}) + client.assistant("Halfway.")
-    history += client.results({"b": "two"}) + client.user("Go on")
+    history += client.results({"b": "two"})
     exchange = route.ask(history, tools=[client.tool("read")])
     assert calls_sent(exchange)[1] == ["a", "b"]
-    assert "Halfway." in exchange.sent_text
+    assert exchange.sent_text.index("Halfway.") < exchange.sent_text.index('"one"')
+
+
+@on("chat", "messages", stream=False)
+@pytest.mark.parametrize("blank", ["", " "])
+def test_a_blank_last_turn_does_not_make_a_prefill_of_the_answer_before(route, blank):
+    client = route.client
+    exchange = route.ask(client.user("Hi") + client.assistant("Hello") + client.user(blank))
+    assert (exchange.sent_history[-1]["role"], exchange.ignored) == ("user", ["messages"])

@@ -217,6 +217,7 @@ def test_a_tool_turn_begun_by_another_model_goes_on_without_budget_thinking(rout
         "tools": [client.tool("read")],
         "thinking": {"type": "enabled", "budget_tokens": 2000},
     }
+    fields["context_management"] = {"edits": [{"type": "clear_thinking_20251015"}]}
     turn = route.ask(answer=Answer(Reasoning("hm"), Call("read")), **fields).turn
     history = client.user("Hello") + turn.replay + client.results({turn.calls[0].id: "ok"})
     exchange = route.to("messages").ask(history, model="claude-haiku-4.5", **fields)

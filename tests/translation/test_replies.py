@@ -272,9 +272,11 @@ def named_fragment(arguments, call_id=None):
         ([("", "a"), ('{"p":',), ('{"q":1}',), ("}",)], [{"p": {"q": 1}}]),
         ([('{"p":1}', "a"), ('{"p":2}', "a")], [{"p": 1}, {"p": 2}]),
         ([('{"p":1}',), ('{"p":1}',)], [{"p": 1}, {"p": 1}]),
-        ([('{"p":', "a"), ("1}", "a"), ('{"p":1}', "a")], [{"p": 1}]),
+        ([('{"p":', "a"), ("1}", "a"), ('{"p": 1}', "a")], [{"p": 1}]),
+        ([("{}", "a"), ('{"p":1}', "a")], [{"p": 1}]),
+        ([({},), ({"p": 1},)], [{}, {"p": 1}]),
     ],
-    ids=["name repeated", "id reused", "no ids", "call restated"],
+    ids=["name repeated", "id reused", "no ids", "call restated", "placeholder", "objects"],
 )
 def test_a_repeated_name_begins_a_call_only_after_a_whole_one(route, fragments, calls):
     reply = chat_stream(*(named_fragment(*fragment) for fragment in fragments))
@@ -292,8 +294,25 @@ def test_the_older_function_call_is_a_tool_call(route):
 @on("messages", "responses")
 @pytest.mark.parametrize(
     ("fields", "kinds"),
-    [({}, ["text"]), ({"thinking": {"type": "adaptive"}}, ["thinking", "text"])],
+    [
+        ({}, ["text"]),
+        ({"thinking": {"type": "disabled"}}, ["text"]),
+        ({"thinking": {"type": "adaptive"}}, ["thinking", "text"]),
+    ],
 )
 def test_text_comes_first_for_a_client_with_no_use_for_reasoning(route, fields, kinds):
     turn = route.send(answer=Answer(Reasoning(), "Hi"), **fields).turn
     assert [block["type"] for block in turn.document["content"]] == kinds
+
+
+@on(upstreams="responses")
+def test_arguments_that_come_as_an_object_are_kept(route):
+    call = {"type": "function_call", "call_id": "a", "name": "run", "arguments": {"p": 1}}
+    reply = Reply.json({"status": "completed", "output": [call]})
+    assert route.send(answer=reply).turn.invocations == [("run", {"p": 1})]
+
+
+@on("messages", "chat")
+def test_a_stop_sequence_is_found_across_content_parts(route):
+    reply = chat_stream(*({"content": [{"type": "text", "text": t}]} for t in ("ok E", "ND more")))
+    assert route.send(answer=reply, stop_sequences=["END"]).turn.text == "ok "

@@ -8,11 +8,13 @@ from tests.support.proxy import Proxy
 from tests.support.services import Answer, Call, Reasoning, error_reply
 from tests.translation.rig import Rig, config_for, edited, on
 
+EITHER = '\n[aliases]\neither = ["chat/open", "other-chat/open"]'
+
 
 @pytest.fixture(scope="module")
 def impatient(rig, tmp_path_factory):
     limits = "translate_chat = true\n[limits]\nheartbeat_seconds = 0.05\nsilence_seconds = 1"
-    limits += '\n[aliases]\neither = ["chat/open", "other-chat/open"]'
+    limits += EITHER
     with Proxy(tmp_path_factory.mktemp("home"), config_for(rig.upstream, limits)) as proxy:
         yield Rig(proxy, rig.upstream, rig.service)
 
@@ -98,3 +100,17 @@ def test_a_silent_first_choice_of_an_alias_gives_heartbeats_too(route):
     exchange = route.post(route.body() | {"model": "either"}, answer=late)
     assert exchange.turn.text == "Worth the wait."
     assert heartbeats(exchange) >= 1
+
+
+def test_an_alias_still_fails_over_after_the_time_of_one_heartbeat(rig, tmp_path):
+    def first_is_down(request):
+        if request.path.startswith("/other-"):
+            return Answer("The second.")
+        time.sleep(0.5)
+        return error_reply(request, 503, "Not now.")
+
+    config = config_for(rig.upstream, "[limits]\nheartbeat_seconds = 0.4" + EITHER)
+    with Proxy(tmp_path, config) as proxy:
+        route = Rig(proxy, rig.upstream, rig.service).route("messages", "chat", stream=True)
+        exchange = route.post(route.body() | {"model": "either"}, answer=first_is_down)
+    assert exchange.turn.text == "The second."

@@ -304,3 +304,10 @@ def test_a_schema_of_something_else_than_an_object_is_not_changed_in_silence(rou
 def test_strictness_is_left_to_an_upstream_with_the_clients_own_rules(route):
     (tool,) = route.send(tools=[route.client.tool("read", strict=True)]).sent["tools"]
     assert tool.get("function", tool)["strict"] is True
+
+
+@on("responses", "chat")
+def test_json_as_a_custom_tools_input_comes_without_the_wrapper(route):
+    answer = Answer(Call("patch", {"input": {"a": 1}}))
+    turn = route.send(answer=answer, tools=[{"type": "custom", "name": "patch"}]).turn
+    assert turn.invocations == [("patch", '{"a":1}')]

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from hypothesis import given
@@ -124,3 +125,17 @@ def test_pauses_change_no_body(document):
     data = dump_body(document)
     assert data == dumps(document)
     assert load_body(data) == loads(data)
+
+
+@pytest.mark.parametrize("text", ["plain", "\ud800"])
+def test_a_long_history_is_read_and_written_with_pauses(text):
+    """Only a call of a Python function lets the GIL pass to another thread."""
+    document = {"messages": [{"content": text}] * 1000}
+    for work, argument in ((load_body, dumps(document)), (dump_body, document)):
+        events = []
+        sys.setprofile(lambda frame, event, _, events=events: events.append(event))
+        try:
+            work(argument)
+        finally:
+            sys.setprofile(None)
+        assert events.count("call") > 30

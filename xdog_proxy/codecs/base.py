@@ -78,7 +78,7 @@ class TurnFacts(Struct, frozen=True):
 class Codec(Struct, frozen=True, kw_only=True):
     strict: bool
     """Whether this protocol's clients are refused what a translation cannot honour."""
-    fails_overflow_in_stream: bool = False
+    overflow_is_an_event: bool = False
     """Its services send an overflow as an event, and its streaming clients expect it so."""
     read_request: Callable[[Json, Losses], Request]
     write_request: Callable[[Request, Destination, Losses], Json]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from pydantic import ConfigDict, PositiveFloat, validate_call
 from xdog_proxy.errors import ConfigError
 from xdog_proxy.library.remote import RemoteModel
 from xdog_proxy.model.families import with_family_rules
+from xdog_proxy.model.fit import Effort
 from xdog_proxy.model.profile import Destination, Model
 from xdog_proxy.model.request import NamedTool
 from xdog_proxy.providers.config import checked_url
@@ -20,8 +21,6 @@ from xdog_proxy.upstream.exchange import UpstreamLimits
 from xdog_proxy.upstream.service import Access, Credential, Service
 from xdog_proxy.wire.json import dig
 from xdog_proxy.wire.protocols import CHAT, MESSAGES, RESPONSES, Protocol
-
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class _Key(Credential):
@@ -39,7 +38,9 @@ class _ProtocolProvider(RemoteModel):
     _protocol: ClassVar[Protocol]
     _vendor: ClassVar[str]
 
-    @validate_call(config=ConfigDict(allow_inf_nan=False, hide_input_in_errors=True))
+    @validate_call(
+        config=ConfigDict(defer_build=True, allow_inf_nan=False, hide_input_in_errors=True)
+    )
     def __init__(
         self,
         model: str,
@@ -101,7 +102,8 @@ class _ProtocolProvider(RemoteModel):
         }
         # Only how a model thinks is looked up; every value that the caller gave goes as given.
         entry = Model(id=model, wire_id=model)
-        entry = replace(entry, thinking=with_family_rules(entry).thinking)
+        family = with_family_rules(entry)
+        entry = replace(entry, thinking=family.thinking, always_thinks=family.always_thinks)
         super().__init__(
             Service(credential, profile, limits, str(ca_file) if ca_file else None),
             Destination(self._protocol, address, entry, profile),

@@ -1,7 +1,10 @@
 """Fits a request to what its model and service accept, whatever their protocol."""
 
+from typing import Literal, get_args
+
 from msgspec.structs import replace
 
+from xdog_proxy.errors import RequestError
 from xdog_proxy.model.history import arrange
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
@@ -11,7 +14,8 @@ from xdog_proxy.model.tools import Toolbox
 from xdog_proxy.wire.json import count, dig
 from xdog_proxy.wire.protocols import MESSAGES, RESPONSES
 
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[str, ...] = get_args(Effort)
 THINKING_BUDGETS = {
     "minimal": 1024,
     "low": 2048,
@@ -21,8 +25,11 @@ THINKING_BUDGETS = {
     "max": 49152,
 }
 OPENING = "Begin."
-"""Stands in for the user where a service needs them to have spoken."""
+GOING_ON = "Continue."
+"""These stand in for the user where a service needs them to have spoken."""
 
+# Each piece of the reply is searched for every sequence, on the event loop.
+_MOST_STOPS, _MOST_STOP_CHARACTERS = 256, 16384
 _HINTS = ("effort", "metadata", "service_tier", "user", "verbosity")
 
 
@@ -34,6 +41,9 @@ def fit(original: Request, toolbox: Toolbox, to: Destination, losses: Losses) ->
         request.system += [part for part in request.turns.pop(0).parts if isinstance(part, Text)]
     if not request.turns:
         request.turns.append(Turn("user", [Text(OPENING)]))
+        losses.note("turns")
+    elif request.turns[-1].role == "assistant" and original.turns[-1].role == "user":
+        request.turns.append(Turn("user", [Text(GOING_ON)]))  # Their own last turn was empty.
         losses.note("turns")
     _fit_tools(request, toolbox, to, losses)
     _fit_controls(request, to, losses)
@@ -106,6 +116,12 @@ def _fit_controls(request: Request, to: Destination, losses: Losses) -> None:
         drop(request, losses, "verbosity")
     if model.sampling is False:
         drop(request, losses, "temperature", "top_p", "top_k")
+    if len(request.stop) > _MOST_STOPS or sum(map(len, request.stop)) > _MOST_STOP_CHARACTERS:
+        raise RequestError(
+            f"There may be at most {_MOST_STOPS} stop sequences, "
+            f"of {_MOST_STOP_CHARACTERS} characters in all.",
+            param=losses.controls.get("stop", "stop"),
+        )
     if model.stop is False or "stop" in profile.unsupported:
         request.stop = []  # Still enforced in the stream.
     if request.max_tokens and request.max_tokens > (model.max_output_tokens or request.max_tokens):

@@ -49,12 +49,12 @@ class _History:
             self._losses.note(part.path)
             return
         if self._calls:
-            # A remark between two results must not cut the second off from its call.
-            is_remark = type(part) is Text and 0 < len(self._results) < len(self._calls)
-            if role != "assistant" or is_remark:
+            if role != "assistant":
                 self._between.append((role, part))
                 return
-            if self._results or self._between:
+            # A remark between two results joins the calls, or it would cut off the second result.
+            is_remark = type(part) is Text and 0 < len(self._results) < len(self._calls)
+            if (self._results or self._between) and not is_remark:
                 self.end_round()
         self._append(role, self._open_call(part) if type(part) is ToolCall else part)
 

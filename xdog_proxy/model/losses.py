@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from xdog_proxy.errors import RequestError
 from xdog_proxy.wire.json import Json
 
+_NO_EQUIVALENT = "this model's protocol has no equivalent"
+
 
 class Losses:
     def __init__(self) -> None:
@@ -21,21 +23,24 @@ class Losses:
         if path := self.controls.get(field, field):
             self.paths[path] = None
 
-    def lose(self, field: str, why: str = "this model's protocol has no equivalent") -> None:
+    def lose(self, field: str, why: str = _NO_EQUIVALENT) -> None:
         """Something that changes the answer was dropped. Strict routes refuse the request."""
-        self.note(field)
-        if self._first_unhonoured is None:
-            path = self.controls.get(field, field)[:200]
-            self._first_unhonoured = RequestError(
-                f"`{path}` cannot be honoured: {why}.", code="unsupported_parameter", param=path
-            )
+        self._lose_path(self.controls.get(field) or field, why)
 
     def lose_unknown(self, fields: Json, known: frozenset[str], path: str = "") -> None:
         if not known.issuperset(fields):
             for name, value in fields.items():
                 if name not in known and value is not None:
-                    self.lose(f"{path}.{name}" if path else name)
+                    self._lose_path(f"{path}.{name}" if path else name, _NO_EQUIVALENT)
 
     def refuse_if_any(self) -> None:
         if self._first_unhonoured is not None:
             raise self._first_unhonoured
+
+    def _lose_path(self, path: str, why: str) -> None:
+        self.paths[path] = None
+        if self._first_unhonoured is None:
+            path = path[:200]
+            self._first_unhonoured = RequestError(
+                f"`{path}` cannot be honoured: {why}.", code="unsupported_parameter", param=path
+            )

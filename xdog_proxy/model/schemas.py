@@ -54,14 +54,16 @@ def is_strict(schema: Json) -> bool:
         node.get("additionalProperties") is False
         and isinstance(required := node.get("required", []), list)
         and all(name in required for name in _mapping(node.get("properties")))
-        for node in _object_nodes(schema)
+        for node in filter(_is_object, _nodes(schema))
     )
 
 
 def closed(schema: Json, path: str, losses: Losses) -> Json:
     """`schema` with no object open to further properties, as Anthropic needs to enforce it."""
     copy: Json = loads(dumps(schema))
-    for node in _object_nodes(copy):
+    if any(sum(map(_is_object, objects(node.get("allOf")))) > 1 for node in _nodes(copy)):
+        losses.lose(path, "this model cannot enforce an allOf of several objects")
+    for node in filter(_is_object, _nodes(copy)):
         others = node.get("additionalProperties")
         if others is None and "properties" in node:
             losses.note(path)  # Whatever fits the closed form also fits the open one.
@@ -75,12 +77,14 @@ def _mapping(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _object_nodes(schema: Json) -> Iterator[Json]:
+def _is_object(node: Json) -> bool:
+    return node.get("type") == "object" or "properties" in node
+
+
+def _nodes(schema: Json) -> Iterator[Json]:
     pending = [schema]
     while pending:
-        node = pending.pop()
-        if node.get("type") == "object" or "properties" in node:
-            yield node
+        yield (node := pending.pop())
         pending += objects([node.get("items")])
         for key in (*_BRANCHES, "prefixItems"):
             pending += objects(node.get(key))

@@ -23,7 +23,7 @@ from xdog_proxy.model.chunks import (
 )
 from xdog_proxy.model.reply import Block, Reply, Sink, new_id
 from xdog_proxy.model.request import Reasoning
-from xdog_proxy.model.tools import Toolbox
+from xdog_proxy.model.tools import Toolbox, whole_arguments
 from xdog_proxy.wire.json import load_object
 
 
@@ -150,6 +150,5 @@ class Sequencer:
         if block.kind == "search":
             return block is not self._search_without_sources
         if block.kind == "call":
-            ends_well = bool(block.pieces) and block.pieces[-1].rstrip().endswith("}")
-            return ends_well and load_object(block.text) is not None
+            return whole_arguments(block.pieces) is not None
         return True

@@ -44,7 +44,7 @@ def custom_tool(name: str, description: str | None, grammar: Json | None, path: 
 
 
 def custom_input(arguments: str) -> str:
-    """The raw text in a free-form tool's arguments. Without our wrapper, they are that text."""
+    """The raw text in a free-form tool's arguments. Models rename our key, or leave it out."""
     try:
         # Not strict, since models often leave the line breaks of a long input unescaped.
         wrapper = json.loads(arguments, strict=False)
@@ -55,7 +55,15 @@ def custom_input(arguments: str) -> str:
             raise ProtocolError("The model's input for a custom tool is not valid JSON.")
         return arguments
     text = next(iter(wrapper.values()), "") if len(wrapper) <= 1 else wrapper.get("input")
-    return text if isinstance(text, str) else arguments
+    if isinstance(text, str):
+        return text
+    return dumps(text).decode() if "input" in wrapper else arguments
+
+
+def whole_arguments(pieces: list[str]) -> Json | None:
+    """The object that the pieces spell, if they have reached its end."""
+    ends_well = bool(pieces) and pieces[-1].rstrip().endswith("}")
+    return load_object("".join(pieces)) if ends_well else None
 
 
 def arguments_text(call: ToolCall) -> str:

@@ -10,6 +10,7 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import Any
 
+from xdog_proxy.codecs.anthropic.read_request import BILLING_LINE
 from xdog_proxy.proxy.estimate_media import image_tokens, pdf_tokens
 
 # A character beyond ASCII is classed by the first byte of its UTF-8 form.
@@ -67,7 +68,6 @@ TOOL_TOKENS = 8
 _JSON_MEMBER_TOKENS = 3
 _JSON_ITEM_TOKENS = 1
 
-_BILLING_LINE = "x-anthropic-billing-header:"
 _UNSEEN_FIELDS = frozenset(
     {"type", "cache_control", "signature", "encrypted_content", "encrypted_index", "tool_use_id"}
 )
@@ -112,7 +112,7 @@ def _system_blocks(system: Any) -> list[Any]:
     blocks = []
     for block in _as_list(system):
         text = block.get("text") if type(block) is dict else block
-        if type(text) is str and text.startswith(_BILLING_LINE):
+        if type(text) is str and text.startswith(BILLING_LINE):
             block = text.partition("\n")[2]
         blocks.append(block)
     return blocks

@@ -30,7 +30,7 @@ def send_failure(job: Job, error: XdogError, native: Profile | None) -> None:
     codec = CODECS[protocol]
     if native and isinstance(error, StatusError) and _passes_untouched(error, native, protocol):
         job.send(error.upstream_status or error.status_code, _encoded(error.headers), error.body)
-    elif isinstance(error, ContextOverflowError) and job.stream and codec.fails_overflow_in_stream:
+    elif isinstance(error, ContextOverflowError) and job.stream and codec.overflow_is_an_event:
         writer = codec.writer({"model": job.model}, Request())
         writer.begin(lambda: 0)
         writer.fail(error)

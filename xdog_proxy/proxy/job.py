@@ -13,13 +13,11 @@ from xdog_proxy.proxy.routes import Route
 from xdog_proxy.server.connection import body_too_large
 from xdog_proxy.server.messages import Request, Response
 from xdog_proxy.wire import compression
-from xdog_proxy.wire.bodies import load_body
+from xdog_proxy.wire.bodies import LARGE_BODY, load_body
 from xdog_proxy.wire.headers import Headers, escaped, listed
 from xdog_proxy.wire.json import Json, JsonError, Span, loads, members
 
 T = TypeVar("T")
-
-_LARGE_BODY = 2**20
 
 
 class Job:
@@ -47,7 +45,7 @@ class Job:
     async def compute(self, work: Callable[[], T]) -> T:
         """Run work that grows with the body. A large one must not hold up other streams."""
         try:
-            return work() if len(self.request.body) < _LARGE_BODY else await asyncio.to_thread(work)
+            return work() if len(self.request.body) < LARGE_BODY else await asyncio.to_thread(work)
         except JsonError as error:
             raise RequestError(f"The body is not a valid JSON object: {error}.") from None
         except RecursionError:

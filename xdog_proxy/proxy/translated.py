@@ -98,7 +98,7 @@ class _Translation:
             with await sending as exchange:
                 self._upstream_headers = [h for h in exchange.headers if h[0] != b"content-type"]
                 is_accepted, broken = True, None
-                if self._job.stream and CODECS[to.protocol].fails_overflow_in_stream:
+                if self._job.stream and CODECS[to.protocol].overflow_is_an_event:
                     heartbeat.set(min(beat_seconds, _OVERFLOW_WAIT_SECONDS))
                 else:
                     self.open()

@@ -13,8 +13,9 @@ from msgspec import Struct
 from xdog_proxy.codecs.registry import CODECS
 from xdog_proxy.errors import StatusError
 from xdog_proxy.upstream.call import Call
+from xdog_proxy.wire.bodies import dump_body, load_body
 from xdog_proxy.wire.headers import BETA, tokens
-from xdog_proxy.wire.json import Json, dumps, load_object, objects
+from xdog_proxy.wire.json import Json, dumps, objects
 
 _STALE_REASONING = re.compile(
     r"does not belong to this connection|bound to a different conversation"
@@ -88,7 +89,7 @@ class Refusals:
         if betas := _refused_betas(text, tokens(headers.get(BETA, b""))):
             _remember(self._betas, call.to.model.wire_id, betas)
             return True
-        fields = _refused_fields(error, load_object(call.body) or {})
+        fields = _refused_fields(error, load_body(call.body))
         if not _drop(call, fields):
             return False
         _remember(self._fields, _scope(call, headers), fields)
@@ -107,10 +108,10 @@ def _scope(call: Call, headers: dict[bytes, bytes]) -> tuple[str, str, bytes | N
 
 
 def _forget_reasoning(call: Call) -> bool:
-    document = load_object(call.body) or {}
+    document = load_body(call.body)
     if not CODECS[call.to.protocol].forget_reasoning(document):
         return False
-    call.body = dumps(document)
+    call.body = dump_body(document)
     call.losses.note("earlier_reasoning")
     return True
 
@@ -154,7 +155,7 @@ def _unknown(keys: tuple[str, ...]) -> list[_Field]:
 
 
 def _drop(call: Call, fields: list[_Field]) -> bool:
-    document = load_object(call.body) or {}
+    document = load_body(call.body)
     dropped = []
     for field in fields:
         name = field.keys[-1]
@@ -170,7 +171,7 @@ def _drop(call: Call, fields: list[_Field]) -> bool:
     for path in dropped:
         call.losses.note("effort" if call.translated and path.endswith("effort") else path)
     if dropped:
-        call.body = dumps(document)
+        call.body = dump_body(document)
     return bool(dropped)
 
 

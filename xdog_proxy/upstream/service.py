@@ -1,5 +1,6 @@
 """A service that calls can be sent to: authentication, and the few safe reasons to send again."""
 
+import asyncio
 from collections.abc import Mapping
 
 from msgspec import Struct, field
@@ -10,6 +11,7 @@ from xdog_proxy.model.profile import Profile
 from xdog_proxy.upstream.call import Call
 from xdog_proxy.upstream.exchange import Exchange, UpstreamLimits, open_exchange
 from xdog_proxy.upstream.refusals import Refusals
+from xdog_proxy.wire.bodies import LARGE_BODY
 from xdog_proxy.wire.headers import BETA, tokens
 from xdog_proxy.wire.json import JsonError, loads
 from xdog_proxy.wire.protocols import MESSAGES
@@ -69,7 +71,10 @@ class Service:
             access = await self.credential.access()
             headers = self._headers(access, as_anthropic, call)
             if call and self.profile.learns_refusals:
-                self._refusals.leave_out(call, headers)
+                if len(call.body) < LARGE_BODY:
+                    self._refusals.leave_out(call, headers)
+                else:
+                    await asyncio.to_thread(self._refusals.leave_out, call, headers)
             url = access.base_url + self.profile.paths.get(path, path)
             body = call.body if call else None
             exchange = await open_exchange(url, headers, body, self.limits, self.ca_file)

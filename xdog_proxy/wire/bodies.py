@@ -8,6 +8,9 @@ import msgspec
 
 from xdog_proxy.wire.json import Json, dumps, loads
 
+LARGE_BODY = 2**20
+"""Work on a body of this size belongs in a thread."""
+
 _PAUSES_PER_ARRAY = 32
 
 # msgspec hands each `object` to the hook: here, every message and every tool.

@@ -47,7 +47,10 @@ def loads(data: bytes | str, decode: Callable[[bytes | str], Any] = _decode) -> 
         pass
     try:
         text = data if isinstance(data, str) else data.decode()
-        return json.loads(text, parse_constant=_finite, parse_float=_finite)
+        # The hook only lets other threads run while a large document is read.
+        return json.loads(
+            text, parse_constant=_finite, parse_float=_finite, object_hook=lambda o: o
+        )
     except RecursionError:
         raise JsonError(_TOO_DEEP) from None
     except ValueError as error:

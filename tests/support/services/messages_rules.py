@@ -191,6 +191,8 @@ def _is_forced(body):
 def _check_thinking(body, turns, counting):
     thinking = body.get("thinking", {})
     if thinking.get("type") not in ("enabled", "adaptive"):
+        for edit in body.get("context_management", {}).get("edits", ()):
+            require("clear_thinking" not in edit["type"], "This strategy requires `thinking`")
         return
     require(body.get("temperature", 1) == 1, "`temperature` may only be 1 with thinking")
     require("top_k" not in body, "`top_k` must be unset with thinking")

@@ -83,7 +83,7 @@ def open_envelopes(document: Json, to: Destination, losses: Losses) -> bool:
     changed = _edit_thinking(document, opened)
     on_a_budget = dig(document, "thinking", "type") == "enabled"
     if changed and on_a_budget and in_unthought_tool_turn(objects(document["messages"])):
-        del document["thinking"]
+        _stop_thinking(document)
         losses.note("thinking")
     return changed
 
@@ -91,8 +91,17 @@ def open_envelopes(document: Json, to: Destination, losses: Losses) -> bool:
 def forget_reasoning(document: Json) -> bool:
     changed = _edit_thinking(document, lambda block, path: None)
     if changed and dig(document, "thinking", "type") == "enabled":
-        del document["thinking"]  # It would now be refused in an open tool turn.
+        _stop_thinking(document)  # It would now be refused in an open tool turn.
     return changed
+
+
+def _stop_thinking(document: Json) -> None:
+    del document["thinking"]
+    # An edit that clears thinking is refused once thinking is off.
+    if edits := objects(dig(document, "context_management", "edits")):
+        document["context_management"]["edits"] = [
+            edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")
+        ]
 
 
 def _edit_thinking(document: Json, edit: Callable[[Json, str], Json | None]) -> bool:

@@ -53,7 +53,7 @@ _TOOL_CHOICE = frozenset({"type", "name", "disable_parallel_tool_use"})
 _THINKING = frozenset({"type", "budget_tokens", "display"})
 _TIERS = {"standard_only": "default"}
 # Claude Code opens its system prompt with this line, whose value would defeat any prompt cache.
-_BILLING_LINE = "x-anthropic-billing-header:"
+BILLING_LINE = "x-anthropic-billing-header:"
 
 
 def read(document: Json, losses: Losses) -> Request:
@@ -92,7 +92,7 @@ def _system(system: Any, losses: Losses) -> list[Text]:
         if isinstance(part, Media):
             losses.lose(part.path)
             continue
-        if part.text.startswith(_BILLING_LINE):
+        if part.text.startswith(BILLING_LINE):
             losses.note("system" if isinstance(system, str) else f"system[{index}]")
             part.text = part.text.partition("\n")[2]
         texts.append(part)

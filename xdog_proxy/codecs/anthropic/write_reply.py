@@ -10,7 +10,7 @@ from xdog_proxy.model.chunks import Source, UsageChunk
 from xdog_proxy.model.reply import Block, Reply, new_id
 from xdog_proxy.model.request import Request
 from xdog_proxy.wire.errors import error_body
-from xdog_proxy.wire.json import Json, dumps, load_object
+from xdog_proxy.wire.json import Json, dig, dumps, load_object
 from xdog_proxy.wire.protocols import MESSAGES
 from xdog_proxy.wire.sse import named_event
 
@@ -32,7 +32,9 @@ class MessagesWriter(ReplyWriter):
         self._model = document["model"]
         self._hides_reasoning = request.hide_reasoning
         # Such a client reads `content[0].text`, and has no tool turn to replay reasoning in.
-        self._wants_text_first = not request.thinking and not request.tools
+        self._wants_text_first = (
+            dig(request.thinking, "type") in (None, "disabled") and not request.tools
+        )
         self._is_unannounced = False
         self._index = 0
         self._delta: bytes | None = None

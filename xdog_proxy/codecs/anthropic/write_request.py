@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from operator import itemgetter
 
-from xdog_proxy.model.fit import OPENING, THINKING_BUDGETS, drop, fit_effort
+from xdog_proxy.model.fit import GOING_ON, OPENING, THINKING_BUDGETS, drop, fit_effort
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
 from xdog_proxy.model.request import (
@@ -36,7 +36,8 @@ def write(request: Request, to: Destination, losses: Losses) -> Json:
     tools = _tools(request, losses)
     limit, thinking, effort = _thinking(request, messages, to, losses)
     thinks = thinking is not None and thinking.get("type") != "disabled"
-    _end_properly(messages, to.model.prefill is not False and not thinks, losses)
+    is_prefill = request.turns[-1].role == "assistant"
+    _end_properly(messages, is_prefill and to.model.prefill is not False and not thinks, losses)
     if request.summary and not thinks:
         losses.note("summary")
     _place_cache_marks(request, tools, system, messages)
@@ -94,7 +95,7 @@ def _end_properly(messages: list[Json], can_prefill: bool, losses: Losses) -> No
         if can_prefill and last["type"] == "text":
             last["text"] = last["text"].rstrip()
         else:
-            messages.append(_user_says("Continue."))
+            messages.append(_user_says(GOING_ON))
             losses.note("turns")
 
 

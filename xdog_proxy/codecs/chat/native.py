@@ -31,6 +31,7 @@ class ChatWatcher(Watcher):
     def __init__(self, to: Destination, client_model: str, choices: int = 1) -> None:
         super().__init__(to, client_model, choices)
         self._finished: set[int] = set()
+        self._has_failed_choice = False
         self._went_on = False
         """Output followed the last finish reason, as when one answer is split into choices."""
         # Every chunk names the model, amid the same bytes each time. Those bytes reach to one end
@@ -73,7 +74,7 @@ class ChatWatcher(Watcher):
 
     def look(self, frame: bytes, payload: bytes) -> bytes:
         if payload == b"[DONE]":
-            self.ended = True
+            self.ended, self.failed = True, self.failed or self._has_failed_choice
             return frame
         chunk = parsed(payload)
         if chunk.get("error"):
@@ -81,7 +82,9 @@ class ChatWatcher(Watcher):
         if usage := chunk.get("usage") or dig(chunk, "x_groq", "usage"):
             self.count(usage)
         for choice in objects(chunk.get("choices")):
-            if (reason := choice.get("finish_reason")) and reason not in FAILED_FINISHES:
+            if (reason := choice.get("finish_reason")) in FAILED_FINISHES:
+                self._has_failed_choice = True
+            elif reason:
                 self._finished.add(count(choice, "index"))
         return frame
 
@@ -89,7 +92,7 @@ class ChatWatcher(Watcher):
         self.usage = read_usage(usage, self.to.profile)
 
     def closing(self, error: XdogError) -> bytes:
-        if len(self._finished) >= self.choices and not self._went_on:
+        if len(self._finished) >= self.choices and not (self._went_on or self._has_failed_choice):
             return sse.DONE
         self.fail()
         return sse.data_event(error_body(CHAT, error))

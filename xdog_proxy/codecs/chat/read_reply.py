@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from xdog_proxy.codecs import openai
 from xdog_proxy.codecs.base import Parsed, ReplyReader
+from xdog_proxy.codecs.chat.read_calls import CallSorter, Fragment, Function
 from xdog_proxy.codecs.fields import read_sources
 from xdog_proxy.errors import ProtocolError
 from xdog_proxy.model.chunks import (
@@ -17,13 +17,11 @@ from xdog_proxy.model.chunks import (
     TextChunk,
     ThinkChunk,
     ThinkSeal,
-    ToolCallDelta,
-    ToolCallStart,
     UsageChunk,
 )
 from xdog_proxy.model.profile import Profile
 from xdog_proxy.wire.errors import error_in
-from xdog_proxy.wire.json import Json, dig, dumps, load_object, objects, present, typed_loader
+from xdog_proxy.wire.json import Json, dig, objects, present, typed_loader
 
 _STOPS: dict[str, StopReason] = {
     "length": "length",
@@ -32,18 +30,6 @@ _STOPS: dict[str, StopReason] = {
     "content_filter": "refusal",
 }
 FAILED_FINISHES = ("error", "abort", "insufficient_system_resource")
-
-
-class _Function(Parsed):
-    name: str | None = None
-    arguments: str | Json | None = None
-
-
-class _Call(Parsed):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    extra_content: Any = None
 
 
 class _ContentPart(Parsed):
@@ -60,8 +46,8 @@ class _Delta(Parsed):
     reasoning_text: str | None = None
     reasoning_opaque: str | None = None
     reasoning_details: list[Json] | None = None
-    tool_calls: list[_Call] | None = None
-    function_call: _Function | None = None
+    tool_calls: list[Fragment] | None = None
+    function_call: Function | None = None
     annotations: Any = None
 
 
@@ -82,19 +68,6 @@ class _Completion(Parsed):
     x_groq: Any = None
 
 
-class _KnownCall(Struct):
-    position: int
-    id: str
-    name: str
-    arguments: list[str]
-
-    @property
-    def is_whole(self) -> bool:
-        ends_well = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
-        return ends_well and load_object("".join(self.arguments)) is not None
-
-
-_NO_FUNCTION = _Function()
 _load = typed_loader(_Completion)
 
 
@@ -110,9 +83,7 @@ class ChatReader(ReplyReader):
 
     def __init__(self, profile: Profile) -> None:
         super().__init__(profile)
-        self._calls: list[_KnownCall] = []
-        self._by_index: dict[tuple[int, int | None], _KnownCall] = {}
-        self._by_id: dict[str, _KnownCall] = {}
+        self._sorter = CallSorter()
         self._stop: StopReason = "stop"
         self._done_finishes = False
         """There was a finish reason, but it was blank, or more output came after it."""
@@ -152,7 +123,7 @@ class ChatReader(ReplyReader):
                     raise error_in(choice.error or f"The upstream stopped with `{reason}`.")
                 if reason:
                     chunks += self._finish(reason, choice.stop_reason)
-                elif self._calls:
+                elif self._sorter.calls:
                     self._done_finishes = True
             usage = usage or choice.usage
         if usage:
@@ -179,7 +150,9 @@ class ChatReader(ReplyReader):
                     raise ProtocolError("The model sent an image, which cannot be translated.")
                 inner = part.thinking or ""
                 thought = inner if isinstance(inner, str) else "".join(p.text or "" for p in inner)
-                chunks += (ThinkChunk(thought), TextChunk(part.text or ""))
+                if thought:
+                    chunks.append(ThinkChunk(thought))
+                chunks.append(TextChunk(part.text or ""))
         elif content:
             # A signature that comes in mid-text waits, or it would cut the text into two blocks.
             if not self._has_text or "field" in self._details:
@@ -194,61 +167,22 @@ class ChatReader(ReplyReader):
         if delta.function_call and not delta.tool_calls:  # The older form, of one call.
             function = delta.function_call
             delta.tool_calls = (
-                [_Call(function=function)] if function.name or function.arguments else None
+                [Fragment(function=function)] if function.name or function.arguments else None
             )
         if delta.tool_calls:
             start = len(chunks)
             for call in delta.tool_calls:
-                chunks += self._call(call, choice, streamed)
+                chunks += self._sorter.add(call, choice, streamed, self._details)
             if self._details or self._signature:  # The calls may have added to these.
                 chunks[start:start] = self._seal()
 
-    def _call(self, fragment: _Call, choice: int, streamed: bool) -> list[Chunk]:
-        function = fragment.function or _NO_FUNCTION
-        arguments = function.arguments or ""
-        if not isinstance(arguments, str):
-            arguments = dumps(arguments).decode()
-        call = self._continued(fragment, function, choice) if streamed else None
-        # A name is said again by servers that repeat it, and by those that reuse an index.
-        if call and function.name and arguments.startswith("{") and call.is_whole:
-            if fragment.id and fragment.id == call.id and arguments == "".join(call.arguments):
-                return []
-            call = None
-        if call is None:
-            call = _KnownCall(len(self._calls), fragment.id or "", "", [])
-            self._calls.append(call)
-            self._by_index[choice, fragment.index] = self._by_id[call.id] = call
-        if fragment.extra_content:
-            self._details.setdefault("calls", {})[str(call.position)] = fragment.extra_content
-        if arguments:
-            call.arguments.append(arguments)
-        if call.name:
-            return [ToolCallDelta(arguments, call.position)]
-        if not function.name:
-            return []
-        call.name = function.name
-        start = ToolCallStart(call.id or fragment.id or "", call.name, call.position)
-        return [start, ToolCallDelta("".join(call.arguments), call.position)]
-
-    def _continued(self, fragment: _Call, function: _Function, choice: int) -> _KnownCall | None:
-        """The call that a fragment belongs to, or None if it begins one."""
-        call = self._by_index.get((choice, fragment.index))
-        if call is None:
-            is_bare = fragment.index is None and not fragment.id and not function.name
-            return self._calls[-1] if is_bare and self._calls else None
-        if fragment.id and call.id and fragment.id != call.id:
-            known = self._by_id.get(fragment.id)
-            return known or (None if function.name else call)
-        return None if function.name and call.name and function.name != call.name else call
-
     def _finish(self, reason: str, sequence: Any) -> list[Chunk]:
-        if not all(call.name for call in self._calls):
-            raise ProtocolError("The upstream sent a tool call with no name.")
+        chunks = self._sorter.finish() + self._seal()
         self.finished = True
         self._stop = _STOPS.get(reason, self._stop)
         if self._stop == "stop" and isinstance(sequence, str) and sequence:
-            return [*self._seal(), StopChunk("stop_sequence", sequence)]
-        return [*self._seal(), StopChunk(self._stop)]
+            return [*chunks, StopChunk("stop_sequence", sequence)]
+        return [*chunks, StopChunk(self._stop)]
 
     def _seal(self) -> list[Chunk]:
         details, signature = self._details, self._signature

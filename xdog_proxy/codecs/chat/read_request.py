@@ -3,6 +3,7 @@
 from typing import Any
 
 from xdog_proxy.codecs import openai
+from xdog_proxy.codecs.chat.write_request import REASONING_FIELDS
 from xdog_proxy.codecs.fields import (
     at_least,
     cache_mark,
@@ -46,7 +47,7 @@ _FIELDS = openai.SHARED_FIELDS | {
 }
 _MESSAGE = frozenset({"role", "content", "name"})
 _TOOL_MESSAGE = _MESSAGE | {"tool_call_id"}
-_THOUGHTS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
+_THOUGHTS = (*REASONING_FIELDS, "reasoning_details")
 _REASONING = frozenset({"reasoning_opaque", *_THOUGHTS})
 _ASSISTANT = _MESSAGE | _REASONING | {"tool_calls", "refusal", "annotations", "parsed"}
 _CALL = frozenset({"type", "id", "index", "function", "custom", "extra_content"})

@@ -5,7 +5,7 @@ from xdog_proxy.codecs.responses import native, read_reply, read_request, write_
 
 CODEC = Codec(
     strict=True,
-    fails_overflow_in_stream=True,
+    overflow_is_an_event=True,
     read_request=read_request.read,
     write_request=write_request.write,
     reader=read_reply.ResponsesReader,

@@ -27,7 +27,8 @@ class ResponsesWatcher(Watcher):
         self._last_run = b""
 
     def watch(self, run: bytes) -> bytes:
-        self._last_run = run
+        if b"data:" in run:
+            self._last_run = run
         if self._pinner:
             run = b"".join([self._pinned(frame, self._pinner) for frame in sse.frames(run)])
         return super().watch(run)

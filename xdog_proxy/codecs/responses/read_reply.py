@@ -21,7 +21,7 @@ from xdog_proxy.model.chunks import (
 )
 from xdog_proxy.model.profile import Profile
 from xdog_proxy.wire.errors import error_in
-from xdog_proxy.wire.json import dig, load_object, objects, present, typed_loader
+from xdog_proxy.wire.json import dig, dumps, load_object, objects, present, typed_loader
 
 _UNFINISHED = ("queued", "in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -136,8 +136,9 @@ class ResponsesReader(ReplyReader):
         match item.type:
             case "function_call":
                 self._begun_calls.discard(index)
-                if not streamed and isinstance(item.arguments, str):
-                    chunks.append(ToolCallDelta(item.arguments, index))
+                if not streamed and (whole := item.arguments):
+                    text = whole if isinstance(whole, str) else dumps(whole).decode()
+                    chunks.append(ToolCallDelta(text, index))
             case "message":
                 self._refused = self._refused or any(part.refusal for part in parts)
                 if not streamed:

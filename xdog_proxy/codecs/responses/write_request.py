@@ -114,7 +114,7 @@ def _items(turns: list[Turn], losses: Losses) -> list[Json]:
                 content.append(_content(part, role))
             elif isinstance(part, Reasoning):
                 content = None
-                if item := reasoning_item(part):
+                if item := _reasoning_item(part):
                     items.append(item)
                 else:
                     losses.note(part.path)
@@ -132,7 +132,7 @@ def _call(call: ToolCall) -> Json:
     return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
 
 
-def reasoning_item(reasoning: Reasoning) -> Json | None:
+def _reasoning_item(reasoning: Reasoning) -> Json | None:
     """None if the upstream could only find it in a store, which we never let it keep."""
     raw = reasoning.details.get("raw")
     if not (reasoning.signature or raw):
