@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from http import HTTPStatus
+from typing import Any
 
 import h11
 from msgspec import Struct
@@ -38,7 +39,7 @@ class Response:
         """Set by a handler that is only tidying up, and should not be cancelled."""
         self.writable: asyncio.Future[None] | None = None
         """Pending while the client is not keeping up."""
-        self._has_body = request.method != b"HEAD"
+        self._takes_data = request.method != b"HEAD"
         self._parser = parser
         self._transport = transport
         self._on_end = on_end
@@ -56,11 +57,13 @@ class Response:
             headers = [*headers, (b"connection", b"close")]
         head = h11.Response(status_code=status, headers=headers, reason=_REASONS.get(status, b""))
         self._unsent.append(self._parser.send(head))
+        # Data changes no state, so it goes straight to h11's framing, past its state machine.
+        self._framing: Any = self._parser._writer
         self.started = True
 
     def write(self, data: bytes) -> None:
-        if data and self._has_body:
-            self._unsent += self._parser.send_with_data_passthrough(h11.Data(data=data)) or ()
+        if data and self._takes_data:
+            self._framing.send_data(data, self._unsent.append)
 
     def flush(self) -> asyncio.Future[None] | None:
         """Send what was written. If a future comes back, await it before writing more."""
@@ -74,4 +77,5 @@ class Response:
         self._unsent.append(self._parser.send(_END))
         self.flush()
         self.ended = self.outlives_client = True
+        self._takes_data = False
         self._on_end()

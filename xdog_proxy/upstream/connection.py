@@ -1,7 +1,7 @@
 """One HTTP/1.1 connection to an upstream: httpcore's, made cheap for streams of small chunks.
 
 Services send each event as its own HTTP chunk, and httpcore spends more on passing a chunk along
-than h11 does on parsing it. The overrides here reach into httpcore and h11, which is why
+than h11 does on parsing it. The methods here reach into httpcore and h11, which is why
 pyproject.toml pins the minor version of both.
 """
 
@@ -22,23 +22,21 @@ class Connection(httpcore.AsyncHTTP11Connection):
         super().__init__(origin, stream)
         self.socket = socket
         """The socket beneath `stream`."""
+        self.has_whole_body = False
+        """Nothing follows the piece of the body that was last yielded."""
         # Only one task at a time ever holds a connection, and this lock yields to the loop.
         self._state_lock = contextlib.nullcontext()  # type: ignore[assignment]
-
-    @property
-    def has_whole_body(self) -> bool:
-        return self._h11_state.their_state is not h11.SEND_BODY
 
     def has_expired(self) -> bool:
         # Bytes past the end of a reply would be taken for the next request's.
         return bool(self._h11_state._receive_buffer) or super().has_expired()
 
-    async def _receive_response_body(self, request: httpcore.Request) -> AsyncIterator[bytes]:
+    async def body(self, timeout: float) -> AsyncIterator[bytes]:
         """Yields all that has arrived, even if that is nothing, each time before it waits."""
-        parser, timeout = self._h11_state, request.extensions["timeout"]["read"]
+        parser = self._h11_state
         read_body, unread = parser._reader, parser._receive_buffer
         assert read_body is not None
-        at_eof = False
+        at_eof = self.has_whole_body = False
         while True:
             pieces = []
             try:
@@ -52,8 +50,9 @@ class Connection(httpcore.AsyncHTTP11Connection):
             except h11.ProtocolError as error:
                 yield b"".join(pieces)
                 raise httpcore.RemoteProtocolError(str(error)) from None
+            self.has_whole_body = is_last = type(event) is h11.EndOfMessage
             yield b"".join(pieces)
-            if type(event) is h11.EndOfMessage:
+            if is_last:
                 return
             parser.receive_data(data := await self._network_stream.read(_READ_BYTES, timeout))
             at_eof = not data

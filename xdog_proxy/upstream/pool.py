@@ -9,8 +9,7 @@ cookies and follows no redirects.
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
-from typing import cast
+from collections.abc import AsyncGenerator, AsyncIterator
 
 import httpcore
 import httpx
@@ -29,13 +28,16 @@ class Body(httpx.AsyncByteStream):
     From then on the socket may be another request's, so nothing here touches it any more.
     """
 
-    def __init__(self, response: httpcore.Response, connection: Connection, idle: _Idle) -> None:
+    def __init__(
+        self, response: httpcore.Response, connection: Connection, idle: _Idle, timeout: float
+    ) -> None:
+        self._pieces = connection.body(timeout)
         self._response = response
         self._connection: Connection | None = connection
         self._idle = idle
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return aiter(cast(AsyncIterable[bytes], self._response.stream))
+        return self._pieces
 
     @property
     def is_whole(self) -> bool:
@@ -72,14 +74,13 @@ class Pool(httpx.AsyncBaseTransport):
         if (origin := (url.scheme, url.raw_host, url.port)) not in self._origins:
             self._origins[origin] = Dialler(url, self._ca_file), deque()
         dialler, idle = self._origins[origin]
-        connection = _warmest(idle) or await dialler.connect(
-            request.extensions["timeout"]["connect"]
-        )
+        timeouts = request.extensions["timeout"]
+        connection = _warmest(idle) or await dialler.connect(timeouts["connect"])
         response = await connection.handle_async_request(dialler.request(request))
         if response.status == 101:
             await connection.aclose()
             raise httpcore.RemoteProtocolError("it switched to another protocol")
-        body = Body(response, connection, idle)
+        body = Body(response, connection, idle, timeouts["read"])
         return httpx.Response(response.status, headers=response.headers, stream=body)
 
     async def aclose(self) -> None:
