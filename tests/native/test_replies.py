@@ -4,8 +4,10 @@ import gzip
 
 import pytest
 
+from tests.support.relay import UPSTREAM_KEY
 from tests.support.routes import CHAT, MESSAGES, RESPONSES
 from tests.support.upstream import MockUpstream, Reply
+from tests.support.waiting import eventually
 
 JSON = {"content-type": "application/json"}
 ODD_REPLY = (
@@ -141,3 +143,9 @@ def test_a_native_token_count_never_falls_back(relay, reply):
     assert "x-xdog-upstream-protocol" not in response.headers
     (sent,) = relay.upstream.requests
     assert sent.path.partition("?")[0] == "/v1/messages/count_tokens"
+
+
+def test_an_error_inside_a_200_has_its_key_masked_and_is_logged(relay):
+    relay.answer(Reply.json({"error": {"message": f"bad {UPSTREAM_KEY}"}}))
+    assert relay.post(CHAT).json() == {"error": {"message": "bad ***"}}
+    eventually(lambda: "error=reply_failed" in relay.proxy.stderr())

@@ -146,3 +146,9 @@ def test_an_unknown_encoding_gets_415_naming_the_known_ones(relay, route):
     message = route.error(relay.post(route, {"content-encoding": "br"}), 415)["message"]
     assert "gzip" in message
     assert "zstd" in message
+
+
+@pytest.mark.parametrize("fields", [{"max_tokens": -1}, {"max_tokens": "x"}, {"tools": "x"}])
+def test_a_messages_request_with_a_broken_outline_reaches_no_provider(relay, fields):
+    assert next(iter(fields)) in MESSAGES.error(relay.post(MESSAGES, **fields), 400)["message"]
+    assert not relay.upstream.requests

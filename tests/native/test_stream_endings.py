@@ -168,3 +168,8 @@ def test_a_comment_does_not_reset_the_failures_sequence_number(relay):
         yield b": ping\n\n"
 
     assert b'"sequence_number":42' in relay.streamed(RESPONSES, pieces())
+
+
+def test_a_bare_last_event_ends_a_responses_stream(relay):
+    whole = RESPONSES.opening() + named_frame("response.completed")
+    assert relay.streamed(RESPONSES, [whole]) == whole

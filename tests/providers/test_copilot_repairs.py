@@ -8,7 +8,7 @@ from tests.providers.talking import CONVERSATIONS, SCHEMA, ask, ignored
 from tests.support.copilot import CLAUDE, GPT, MODEL_FOR, OLD_CLAUDE, plain_text
 from tests.support.proxy import Proxy
 from tests.support.relay import table
-from tests.support.routes import CHAT, MESSAGES, RESPONSES, payloads
+from tests.support.routes import CHAT, MESSAGES, RESPONSES, named_frame, payloads
 from tests.support.services import Answer, Call, Reasoning
 from tests.support.upstream import Reply
 
@@ -40,7 +40,7 @@ def test_the_response_and_each_item_keep_one_id(events):
             item_id = event.get("item_id") or event["item"]["id"]
             assert item_id == final["output"][event["output_index"]]["id"]
     assert final["output"][0]["id"].startswith("rs_xdog_v1_")
-    assert len(final["output"][0]["id"]) <= 64
+    assert max(len(item["id"]) for item in final["output"]) <= 64
     assert events[-1]["copilot_usage"]["total_nano_aiu"]
 
 
@@ -67,6 +67,9 @@ def test_stale_ids_are_left_out_and_cost_no_new_token(copilot, copilot_proxy, cl
     assert conversation.answer_calls() == "Checking."
     assert copilot.refusals == ["input item ID does not belong to this connection"]
     assert copilot.github.exchanges == exchanges
+    assert conversation.answer_calls() == "Checking."
+    assert len(copilot.refusals) == 1
+    assert [item.get("type") for item in copilot.requests[-1].json["input"]].count("reasoning") == 1
 
 
 def test_split_choices_are_relayed_as_they_came_on_chat(copilot, copilot_proxy):
@@ -228,3 +231,37 @@ def test_a_field_that_the_answer_depends_on_is_never_dropped(copilot, copilot_pr
     response = ask(copilot_proxy, RESPONSES, GPT, **fields)
     assert RESPONSES.error(response, 400)["message"] == error["message"]
     assert len(copilot.requests) == 1
+
+
+@pytest.mark.parametrize("by_route", [True, False], ids=["route", "trigger"])
+def test_compaction_is_a_summary_that_can_be_replayed(copilot, copilot_proxy, by_route):
+    copilot.script = lambda request: Answer("The summary.")
+    history = [{"role": "user", "content": "Hi"}]
+    if by_route:
+        body = RESPONSES.request(GPT, input=history)
+        response = copilot_proxy.http.post(f"{RESPONSES.path}/compact", json=body)
+    else:
+        response = ask(
+            copilot_proxy, RESPONSES, GPT, input=[*history, {"type": "compaction_trigger"}]
+        )
+    item = response.json()["output"][-1]
+    assert item["type"] == "compaction"
+    assert ask(copilot_proxy, RESPONSES, GPT, input=[item, *history]).status_code == 200
+    assert "The summary." in json.dumps(copilot.requests[-1].json)
+
+
+def test_an_output_format_does_not_fall_with_the_field_that_holds_it(copilot, proxy):
+    copilot.script = lambda request: plain_text(
+        400, "output_config: Extra inputs are not permitted"
+    )
+    form = {"type": "json_schema", "schema": SCHEMA | {"additionalProperties": False}}
+    assert ask(proxy, MESSAGES, CLAUDE, output_config={"format": form}).status_code == 400
+    assert len(copilot.requests) == 1
+
+
+def test_an_overflow_inside_a_stream_gets_the_usual_code(copilot, copilot_proxy):
+    error = {"code": "model_max_prompt_tokens_exceeded", "message": "Too long."}
+    failed = named_frame("response.failed", response={"id": "a", "error": error})
+    copilot.script = lambda request: Reply.sse([failed])
+    (event,) = payloads(ask(copilot_proxy, RESPONSES, GPT, stream=True).content)
+    assert event["response"]["error"] == error | {"code": "context_length_exceeded"}

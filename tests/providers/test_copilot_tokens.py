@@ -130,3 +130,20 @@ def test_a_revoked_login_says_how_to_log_in_again(start, github, own_copilot, tm
         assert response.headers["x-should-retry"] == "false"
     own_copilot.log_in(tmp_path)
     assert status(proxy) == 200
+
+
+def test_a_token_that_is_still_valid_outlasts_an_outage_at_github(start, github):
+    github.refresh_in, github.clock_skew = 1, 200
+    proxy = start()
+    github.copilot_tokens.update(dict.fromkeys(github.copilot_tokens, time.time() + 200))
+    github.on_exchange = lambda request: Reply(503)
+    time.sleep(1.1)
+    assert [status(proxy), status(proxy)] == [200, 200]
+
+
+def test_github_is_left_alone_for_as_long_as_it_asks(start, github):
+    proxy = start()
+    github.copilot_tokens.clear()
+    asked = []
+    github.on_exchange = lambda request: asked.append(request) or Reply(429, {"retry-after": "60"})
+    assert ([status(proxy), status(proxy)], len(asked)) == ([429, 429], 1)

@@ -39,6 +39,9 @@ def config_for(upstream, extra="translate_chat = true"):
         sampling = false
         vision = false
 
+        [providers.{name}.models.one-gear]
+        efforts = []
+
         [providers.{name}.models.two-gears]
         efforts = ["low", "high"]
         """

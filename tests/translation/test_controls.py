@@ -284,3 +284,9 @@ def test_a_choice_that_falls_with_its_tool_is_reported(route):
 @pytest.mark.parametrize("stop", [["END"] * 257, ["x" * 20_000]], ids=["many", "long"])
 def test_stop_sequences_have_a_limit(route, stop):
     assert route.send(stop=stop).refusal()["param"] == "stop"
+
+
+@on("chat", "messages", stream=False)
+def test_a_model_known_to_take_no_effort_is_not_made_to_think(route):
+    exchange = route.ask(model="one-gear", reasoning_effort="high")
+    assert ("thinking" in exchange.sent, exchange.ignored) == (False, ["reasoning_effort"])

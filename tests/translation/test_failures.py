@@ -221,3 +221,13 @@ def test_an_image_from_the_model_is_not_dropped_in_silence(route):
 @on()
 def test_a_web_page_points_to_the_base_url(route):
     assert "base URL" in route.send(answer=Reply(body=b"<html>")).failure()["message"]
+
+
+@on(upstreams="chat")
+def test_an_overflow_that_comes_with_the_headers_of_a_200_is_a_400(route):
+    event = b'data: {"error":{"message":"Too long.","code":"context_length_exceeded"}}\n\n'
+    exchange = route.send(answer=Reply(200, {"content-type": "text/event-stream"}, event))
+    if route.client.name == "responses" and route.stream:
+        assert exchange.failure()["code"] == "context_length_exceeded"
+    else:
+        assert "Too long." in exchange.error(400)["message"]

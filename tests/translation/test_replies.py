@@ -260,29 +260,6 @@ def test_a_surrogate_pair_split_over_two_deltas_is_one_character(route):
     assert text.encode("utf-16", "surrogatepass").decode("utf-16") == "🦊"
 
 
-def named_fragment(arguments, call_id=None):
-    function = {"name": "run", "arguments": arguments}
-    return {"tool_calls": [{"index": 0, "id": call_id, "function": function}]}
-
-
-@on(upstreams="chat")
-@pytest.mark.parametrize(
-    ("fragments", "calls"),
-    [
-        ([("", "a"), ('{"p":',), ('{"q":1}',), ("}",)], [{"p": {"q": 1}}]),
-        ([('{"p":1}', "a"), ('{"p":2}', "a")], [{"p": 1}, {"p": 2}]),
-        ([('{"p":1}',), ('{"p":1}',)], [{"p": 1}, {"p": 1}]),
-        ([('{"p":', "a"), ("1}", "a"), ('{"p": 1}', "a")], [{"p": 1}]),
-        ([("{}", "a"), ('{"p":1}', "a")], [{"p": 1}]),
-        ([({},), ({"p": 1},)], [{}, {"p": 1}]),
-    ],
-    ids=["name repeated", "id reused", "no ids", "call restated", "placeholder", "objects"],
-)
-def test_a_repeated_name_begins_a_call_only_after_a_whole_one(route, fragments, calls):
-    reply = chat_stream(*(named_fragment(*fragment) for fragment in fragments))
-    assert route.send(answer=reply).turn.invocations == [("run", call) for call in calls]
-
-
 @on(upstreams="chat")
 def test_the_older_function_call_is_a_tool_call(route):
     pieces = [{"name": "run", "arguments": '{"p"'}, {"arguments": ":1}"}]

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.proxy import Proxy
 from tests.support.services import Answer, Call, Reasoning, error_reply
+from tests.support.upstream import Reply
 from tests.translation.rig import Rig, config_for, edited, on
 
 EITHER = '\n[aliases]\neither = ["chat/open", "other-chat/open"]'
@@ -112,5 +113,19 @@ def test_an_alias_still_fails_over_after_the_time_of_one_heartbeat(rig, tmp_path
     config = config_for(rig.upstream, "[limits]\nheartbeat_seconds = 0.4" + EITHER)
     with Proxy(tmp_path, config) as proxy:
         route = Rig(proxy, rig.upstream, rig.service).route("messages", "chat", stream=True)
+        exchange = route.post(route.body() | {"model": "either"}, answer=first_is_down)
+    assert exchange.turn.text == "The second."
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_an_outage_that_is_the_first_event_fails_over(rig, tmp_path, stream):
+    def first_is_down(request):
+        if request.path.startswith("/other-"):
+            return Answer("The second.")
+        event = b'data: {"error":{"message":"Busy.","code":503}}\n\n'
+        return Reply(200, {"content-type": "text/event-stream"}, event)
+
+    with Proxy(tmp_path, config_for(rig.upstream, EITHER)) as proxy:
+        route = Rig(proxy, rig.upstream, rig.service).route("messages", "chat", stream)
         exchange = route.post(route.body() | {"model": "either"}, answer=first_is_down)
     assert exchange.turn.text == "The second."

@@ -15,6 +15,9 @@ from xdog_proxy.model.reply import Reply, Sink
 from xdog_proxy.model.request import Request
 from xdog_proxy.wire.json import Json, dig, load_object
 
+IsStale = Callable[[object], bool]
+"""Judges one piece of reasoning by its signature or ciphertext."""
+
 
 class Parsed(Struct, gc=False):
     """The part of an event that a reader needs. Parsed JSON has no cycles to collect."""
@@ -89,5 +92,5 @@ class Codec(Struct, frozen=True, kw_only=True):
     turn_facts: Callable[[Json], TurnFacts]
     open_envelopes: Callable[[Json, Destination, Losses], bool]
     """Make a native request fit to send, in place. True if it changed."""
-    forget_reasoning: Callable[[Json], bool]
-    """Remove, in place, all that ties a request to earlier replies. True if it changed."""
+    forget_reasoning: Callable[[Json, IsStale], bool]
+    """Remove, in place, what ties a request to stale replies. True if it changed."""

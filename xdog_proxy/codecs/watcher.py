@@ -56,6 +56,8 @@ class Watcher(ABC):
             spans = members(body)
         except JsonError:
             return body
+        if (span := spans.get("error")) and not body.startswith(b"null", span[0]):
+            self.fail()
         if span := spans.get("usage"):
             self.count(load_object(body[span[0] : span[1]]))
         if self.model_name and (span := spans.get("model")):

@@ -32,6 +32,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     """Operations that are not at their usual place under the base URL."""
     counts_tokens: bool = True
     """Whether its Messages come with `count_tokens`."""
+    compacts: bool = True
+    """Whether its Responses come with compaction. If not, the model is asked for a summary."""
     unsupported: frozenset[Feature] = frozenset()
     """What to leave out of translated requests, and report."""
     efforts: tuple[str, ...] | None = None

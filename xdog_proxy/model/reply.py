@@ -24,6 +24,8 @@ class Block(Struct):
     sources: list[Source] = field(default_factory=list)
     ended: bool = False
     """Nothing more can join this block."""
+    holds_placeholder: bool = False
+    """A lone `{}` came for this call, and waits in case real arguments follow."""
     cut: bool = False
     """The model was stopped in the middle of this call's arguments."""
 

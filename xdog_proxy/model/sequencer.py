@@ -50,7 +50,8 @@ class Sequencer:
                     block = self._add(Block("text" if kind == "text" else "reasoning"))
             elif type(chunk) is ToolCallDelta:
                 block, text = self._call(chunk), chunk.args
-                if not text or ((block.ended or not block.pieces) and text.isspace()):
+                if not text or ((block.ended or not block.pieces) and text.strip() in ("", "{}")):
+                    block.holds_placeholder |= "{}" in text
                     continue
             else:
                 self._mark(chunk)
@@ -67,7 +68,8 @@ class Sequencer:
         for call in calls:
             if call.ended:
                 continue
-            if not call.pieces and not (interrupted and call is calls[-1]):
+            may_be_cut = interrupted and call is calls[-1] and not call.holds_placeholder
+            if not call.pieces and not may_be_cut:
                 call.pieces.append("{}")
                 if call is self._live:
                     self._sink.delta(call, "{}")

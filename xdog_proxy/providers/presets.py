@@ -59,6 +59,7 @@ PRESETS: dict[str, Preset] = {
         Profile(
             key_header=_BEARER,
             paths={path: f"/v1{path}" for path in (GENERATE[MESSAGES], COUNT_TOKENS)},
+            compacts=False,
             unsupported=frozenset({"service_tier"}),
             max_embedding_inputs=512,
             cache_field="copilot_cache_control",

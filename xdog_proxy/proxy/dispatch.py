@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xdog_proxy.codecs.fields import each, filled
+from xdog_proxy.codecs.responses.compaction import TRIGGER
 from xdog_proxy.errors import ProviderError, RequestError, XdogError
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.providers.demo import ECHO
@@ -15,8 +16,8 @@ from xdog_proxy.proxy.failover import CoolDowns, is_outage, replicas_of_first
 from xdog_proxy.proxy.failures import JSON, send_failure
 from xdog_proxy.proxy.job import Job
 from xdog_proxy.wire.headers import escaped
-from xdog_proxy.wire.json import Json, dumps
-from xdog_proxy.wire.protocols import CHAT, COUNT_TOKENS, EMBEDDINGS
+from xdog_proxy.wire.json import Json, dumps, objects
+from xdog_proxy.wire.protocols import CHAT, COMPACT, COUNT_TOKENS, EMBEDDINGS, RESPONSES
 
 
 class _Failure(NamedTuple):
@@ -91,6 +92,10 @@ class Dispatcher:
             speaks_it = True
         elif route.operation == COUNT_TOKENS and target:
             speaks_it = speaks_it and target.provider.service.profile.counts_tokens
+        elif (
+            route.protocol == RESPONSES and target and not target.provider.service.profile.compacts
+        ):
+            speaks_it = speaks_it and not await job.compute(lambda: _asks_to_compact(job))
 
         if target and speaks_it:
             entry.mode = "native"
@@ -114,6 +119,13 @@ class Dispatcher:
                 )
             entry.mode = "translated"
             await translated.relay(job, target, config.limits.heartbeat_seconds)
+
+
+def _asks_to_compact(job: Job) -> bool:
+    if job.route.operation == COMPACT:
+        return True
+    items = job.document.get("input") if TRIGGER.encode() in job.request.body else None
+    return any(item.get("type") == TRIGGER for item in objects(items))
 
 
 def _countable(document: Json) -> Json:

@@ -16,6 +16,7 @@ from xdog_proxy.wire import compression
 from xdog_proxy.wire.bodies import LARGE_BODY, load_body
 from xdog_proxy.wire.headers import Headers, escaped, listed
 from xdog_proxy.wire.json import Json, JsonError, Span, loads, members
+from xdog_proxy.wire.protocols import MESSAGES
 
 T = TypeVar("T")
 
@@ -65,6 +66,14 @@ class Job:
         name = self.route.required_array
         if name and (name not in spans or not body.startswith(b"[", spans[name][0])):
             raise RequestError(f"`{name}` must be an array.", param=name)
+        if self.route.protocol == MESSAGES:
+            limit, tools = self.field("max_tokens"), spans.get("tools")
+            if limit is not None and (type(limit) is not int or limit < 0):
+                raise RequestError(
+                    "`max_tokens` must be an integer, 0 or more.", param="max_tokens"
+                )
+            if tools and not body.startswith((b"[", b"null"), tools[0]):
+                raise RequestError("`tools` must be an array.", param="tools")
 
     def field(self, name: str) -> Any:
         span = self.spans.get(name)

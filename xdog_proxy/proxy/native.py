@@ -28,6 +28,8 @@ async def relay(job: Job, target: Target) -> None:
                 await _relay_stream(job, exchange, watcher)
             else:
                 body = _whole(job, await exchange.read(), watcher)
+                if watcher.failed:
+                    job.entry.error, body = "reply_failed", exchange.without_secrets(body)
                 job.send(exchange.status, exchange.headers, body)
         finally:
             job.entry.usage = watcher.usage

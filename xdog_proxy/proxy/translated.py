@@ -26,6 +26,7 @@ from xdog_proxy.providers.demo import echo
 from xdog_proxy.providers.routing import Target
 from xdog_proxy.proxy.estimate import estimate_request
 from xdog_proxy.proxy.estimate_usage import estimate_input, estimate_usage
+from xdog_proxy.proxy.failover import is_outage
 from xdog_proxy.proxy.failures import EVENT_STREAM, JSON, SHUTTING_DOWN
 from xdog_proxy.proxy.job import Job
 from xdog_proxy.upstream.call import Call, generation
@@ -72,6 +73,7 @@ class _Translation:
         sink = self._writer if job.stream else Sink()
         self.sequencer = Sequencer(sink, self._toolbox, to.issuer if to else None)
         self._upstream_headers: Headers = []
+        self._awaits_overflow = False
         self._estimate: int | None = None
         if job.stream:
             self._estimate_input()  # Now, while a large body is still off the event loop.
@@ -98,10 +100,9 @@ class _Translation:
             with await sending as exchange:
                 self._upstream_headers = [h for h in exchange.headers if h[0] != b"content-type"]
                 is_accepted, broken = True, None
-                if self._job.stream and CODECS[to.protocol].overflow_is_an_event:
+                self._awaits_overflow = CODECS[to.protocol].overflow_is_an_event
+                if self._job.stream and self._awaits_overflow:
                     heartbeat.set(min(beat_seconds, _OVERFLOW_WAIT_SECONDS))
-                else:
-                    self.open()
                 if exchange.is_stream(asked_for=True):
                     try:
                         await self._relay_events(exchange, decoder)
@@ -114,7 +115,8 @@ class _Translation:
                     decoder.finish(broken)
                     self.finish()
         except XdogError as error:
-            if is_accepted and not isinstance(error, ContextOverflowError):
+            may_fail_over = is_outage(error) and not self._job.is_last_try
+            if is_accepted and not (may_fail_over or isinstance(error, ContextOverflowError)):
                 self.open()
             self._fail(error)
         except JsonError as error:  # JSON that could just be read may be too deep to write.
@@ -162,6 +164,8 @@ class _Translation:
         self._flush()
 
     def _flush(self) -> Awaitable[None] | None:
+        if not (self._job.response.started or self._awaits_overflow):
+            self.open()
         if self._writer.out:
             self._write()
             self._heartbeat.set(self._beat_seconds)

@@ -1,7 +1,7 @@
 """Mends a call that a service refused for one named, optional thing.
 
 A refusal means that nothing was generated, so sending again is safe. Whatever is dropped is
-reported, and a beta or field is remembered, so that later calls leave it out from the start.
+reported and remembered, so that later calls leave it out from the start.
 """
 
 import re
@@ -10,12 +10,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from xdog_proxy.codecs.base import IsStale
 from xdog_proxy.codecs.registry import CODECS
 from xdog_proxy.errors import StatusError
 from xdog_proxy.upstream.call import Call
 from xdog_proxy.wire.bodies import dump_body, load_body
 from xdog_proxy.wire.headers import BETA, tokens
-from xdog_proxy.wire.json import Json, dumps, objects
+from xdog_proxy.wire.json import Json, dig, dumps, objects
 
 _STALE_REASONING = re.compile(
     r"does not belong to this connection|bound to a different conversation"
@@ -44,6 +45,7 @@ _ESSENTIAL = frozenset(
     | {"tool_choice", "response_format", "format"}
 )
 _MAX_REMEMBERED = 64
+_MAX_STALE = 4096
 
 
 class _Field(Struct, frozen=True):
@@ -64,6 +66,12 @@ class Refusals:
         self._betas: dict[str, list[bytes]] = {}
         # By model, operation and betas: a field is often refused only when its beta is missing.
         self._fields: dict[tuple[str, str, bytes | None], list[_Field]] = {}
+        self._stale: dict[int, None] = {}
+        """Hashes of refused reasoning, oldest first. Clients replay it on every later turn."""
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self._betas or self._fields or self._stale)
 
     def leave_out(self, call: Call, headers: dict[bytes, bytes]) -> None:
         """Remove from a call, and from the headers that go with it, all that was refused before."""
@@ -77,13 +85,15 @@ class Refusals:
         remembered = self._fields.get(_scope(call, headers), ())
         if fields := [field for field in remembered if field.may_be_in(call.body)]:
             _drop(call, fields)
+        if self._stale and (call.translated or call.to.profile.rotates_ids):
+            _forget_reasoning(call, lambda opaque: hash(str(opaque)) in self._stale)
 
     def mend(self, call: Call, headers: dict[bytes, bytes], error: StatusError) -> bool:
         """True if the call, once `leave_out` has seen it again, is worth another try."""
         profile, text = call.to.profile, error.message
         if error.status_code in (400, 401) and _STALE_REASONING.search(text):
             ours_to_mend = call.translated or (profile.rotates_ids and _STALE_IDS in text)
-            return ours_to_mend and _forget_reasoning(call)
+            return ours_to_mend and _forget_reasoning(call, self._note_stale)
         if error.status_code not in (400, 422) or not profile.learns_refusals:
             return False
         if betas := _refused_betas(text, tokens(headers.get(BETA, b""))):
@@ -93,6 +103,12 @@ class Refusals:
         if not _drop(call, fields):
             return False
         _remember(self._fields, _scope(call, headers), fields)
+        return True
+
+    def _note_stale(self, opaque: object) -> bool:
+        self._stale[hash(str(opaque))] = None
+        if len(self._stale) > _MAX_STALE:
+            del self._stale[next(iter(self._stale))]
         return True
 
 
@@ -107,9 +123,9 @@ def _scope(call: Call, headers: dict[bytes, bytes]) -> tuple[str, str, bytes | N
     return call.to.model.wire_id, call.path, headers.get(BETA)
 
 
-def _forget_reasoning(call: Call) -> bool:
+def _forget_reasoning(call: Call, is_stale: IsStale) -> bool:
     document = load_body(call.body)
-    if not CODECS[call.to.protocol].forget_reasoning(document):
+    if not CODECS[call.to.protocol].forget_reasoning(document, is_stale):
         return False
     call.body = dump_body(document)
     call.losses.note("earlier_reasoning")
@@ -161,11 +177,13 @@ def _drop(call: Call, fields: list[_Field]) -> bool:
         name = field.keys[-1]
         for holder, path in list(_holders(document, field.keys, "")):
             if field.tool_type:
+                if dig(document, "tool_choice", "type") == field.tool_type:
+                    continue
                 tools = objects(holder[name])
                 refused = [i for i, tool in enumerate(tools) if tool.get("type") == field.tool_type]
                 holder[name] = [tool for i, tool in enumerate(tools) if i not in refused]
                 dropped += [f"{path}[{index}]" for index in refused]
-            elif field.value in (None, dumps(holder[name])):
+            elif field.value in (None, dumps(holder[name])) and not dig(holder[name], "format"):
                 del holder[name]
                 dropped.append(path)
     for path in dropped:

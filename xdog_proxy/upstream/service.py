@@ -18,7 +18,7 @@ from xdog_proxy.wire.protocols import MESSAGES
 
 _USER_AGENT = b"xdog-proxy/" + __version__.encode()
 _ANTHROPIC_VERSION = b"2023-06-01"
-_MAX_MENDS = 4
+_MAX_MENDS = 8
 
 
 class Access(Struct, frozen=True):
@@ -70,7 +70,7 @@ class Service:
         while True:
             access = await self.credential.access()
             headers = self._headers(access, as_anthropic, call)
-            if call and self.profile.learns_refusals:
+            if call and self._refusals.has_any:
                 if len(call.body) < LARGE_BODY:
                     self._refusals.leave_out(call, headers)
                 else:

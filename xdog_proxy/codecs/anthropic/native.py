@@ -6,7 +6,7 @@ from typing import Any
 
 from xdog_proxy.codecs.anthropic.read_reply import add_usage
 from xdog_proxy.codecs.anthropic.write_request import in_unthought_tool_turn, thinking_block
-from xdog_proxy.codecs.base import TurnFacts
+from xdog_proxy.codecs.base import IsStale, TurnFacts
 from xdog_proxy.codecs.watcher import Watcher, parsed
 from xdog_proxy.errors import XdogError
 from xdog_proxy.model import envelope
@@ -81,27 +81,32 @@ def open_envelopes(document: Json, to: Destination, losses: Losses) -> bool:
         return None
 
     changed = _edit_thinking(document, opened)
-    on_a_budget = dig(document, "thinking", "type") == "enabled"
-    if changed and on_a_budget and in_unthought_tool_turn(objects(document["messages"])):
-        _stop_thinking(document)
+    if changed and _stop_refused_thinking(document):
         losses.note("thinking")
     return changed
 
 
-def forget_reasoning(document: Json) -> bool:
-    changed = _edit_thinking(document, lambda block, path: None)
-    if changed and dig(document, "thinking", "type") == "enabled":
-        _stop_thinking(document)  # It would now be refused in an open tool turn.
+def forget_reasoning(document: Json, is_stale: IsStale) -> bool:
+    def kept(block: Json, path: str) -> Json | None:
+        return None if is_stale(block.get("signature") or block.get("data")) else block
+
+    if changed := _edit_thinking(document, kept):
+        _stop_refused_thinking(document)
     return changed
 
 
-def _stop_thinking(document: Json) -> None:
+def _stop_refused_thinking(document: Json) -> bool:
+    """Turn budget thinking off if the open tool turn has lost its own. True if it did."""
+    on_a_budget = dig(document, "thinking", "type") == "enabled"
+    if not (on_a_budget and in_unthought_tool_turn(objects(document["messages"]))):
+        return False
     del document["thinking"]
     # An edit that clears thinking is refused once thinking is off.
     if edits := objects(dig(document, "context_management", "edits")):
         document["context_management"]["edits"] = [
             edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")
         ]
+    return True
 
 
 def _edit_thinking(document: Json, edit: Callable[[Json, str], Json | None]) -> bool:

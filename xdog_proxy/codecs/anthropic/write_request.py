@@ -233,7 +233,8 @@ def _thinking(
         return limit, None if model.thinking == () else {"type": "disabled"}, None
 
     forced = request.tool_choice not in (None, "auto", "none")
-    if model.thinking is None or "adaptive" in model.thinking:
+    adapts = model.efforts != () if model.thinking is None else "adaptive" in model.thinking
+    if adapts:
         if wanted in ("none", "minimal"):
             request.effort = "low"
             losses.note("effort")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from xdog_proxy.codecs.base import TurnFacts
+from xdog_proxy.codecs.base import IsStale, TurnFacts
 from xdog_proxy.codecs.chat.read_reply import FAILED_FINISHES, read_usage
 from xdog_proxy.codecs.chat.write_request import add_reasoning
 from xdog_proxy.codecs.watcher import ERROR_MARKER, Watcher, locate, parsed
@@ -79,6 +79,8 @@ class ChatWatcher(Watcher):
         chunk = parsed(payload)
         if chunk.get("error"):
             self.fail()
+        elif dig(chunk, "x_groq", "error"):
+            self._has_failed_choice = True
         if usage := chunk.get("usage") or dig(chunk, "x_groq", "usage"):
             self.count(usage)
         for choice in objects(chunk.get("choices")):
@@ -121,10 +123,11 @@ def open_envelopes(document: Json, to: Destination, losses: Losses) -> bool:
     return changed
 
 
-def forget_reasoning(document: Json) -> bool:
+def forget_reasoning(document: Json, is_stale: IsStale) -> bool:
     removed = [
         message.pop(field, None)
         for message in objects(document.get("messages"))
         for field in ("reasoning_opaque", "reasoning_details")
+        if message.get(field) and is_stale(message[field])
     ]
     return any(removed)

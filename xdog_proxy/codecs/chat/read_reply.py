@@ -87,7 +87,7 @@ class ChatReader(ReplyReader):
         self._stop: StopReason = "stop"
         self._done_finishes = False
         """There was a finish reason, but it was blank, or more output came after it."""
-        self._has_text = False
+        self._has_deltas = self._has_text = False
         # Reasoning state that is not sealed yet.
         self._details: Json = {}
         self._signature = ""
@@ -96,7 +96,7 @@ class ChatReader(ReplyReader):
         if payload != b"[DONE]":
             return self._read(_load(payload), True)
         self.ended = True
-        if not self.finished and self._done_finishes:
+        if not self.finished and self._done_finishes and not self._sorter.has_cut_call:
             return self._finish("stop", None)
         return self._seal()
 
@@ -114,7 +114,9 @@ class ChatReader(ReplyReader):
             raise error_in(error)
         chunks: list[Chunk] = []
         for choice in completion.choices or ():
-            if delta := choice.delta or choice.message:
+            # After deltas, a `message` only says them again.
+            if delta := choice.delta or (None if self._has_deltas else choice.message):
+                self._has_deltas = choice.delta is not None
                 self._delta(delta, choice.index or 0, streamed, chunks)
                 if self.finished and (delta.content or delta.tool_calls):
                     self.finished, self._done_finishes = False, True
@@ -172,17 +174,20 @@ class ChatReader(ReplyReader):
         if delta.tool_calls:
             start = len(chunks)
             for call in delta.tool_calls:
-                chunks += self._sorter.add(call, choice, streamed, self._details)
+                is_unlabelled = call.index is None and not call.id
+                is_new = not streamed or (is_unlabelled and call is not delta.tool_calls[0])
+                chunks += self._sorter.add(call, choice, is_new, self._details)
             if self._details or self._signature:  # The calls may have added to these.
                 chunks[start:start] = self._seal()
 
     def _finish(self, reason: str, sequence: Any) -> list[Chunk]:
-        chunks = self._sorter.finish() + self._seal()
+        if not all(call.name for call in self._sorter.calls):
+            raise ProtocolError("The upstream sent a tool call with no name.")
         self.finished = True
         self._stop = _STOPS.get(reason, self._stop)
         if self._stop == "stop" and isinstance(sequence, str) and sequence:
-            return [*chunks, StopChunk("stop_sequence", sequence)]
-        return [*chunks, StopChunk(self._stop)]
+            return [*self._seal(), StopChunk("stop_sequence", sequence)]
+        return [*self._seal(), StopChunk(self._stop)]
 
     def _seal(self) -> list[Chunk]:
         details, signature = self._details, self._signature

@@ -3,21 +3,22 @@
 import re
 from typing import Any
 
-from xdog_proxy.codecs.base import TurnFacts
+from xdog_proxy.codecs.base import IsStale, TurnFacts
 from xdog_proxy.codecs.responses import compaction, pinned_ids
 from xdog_proxy.codecs.responses.read_reply import read_usage
 from xdog_proxy.codecs.responses.write_reply import empty_response, failed_event
 from xdog_proxy.codecs.watcher import ERROR_MARKER, Watcher, parsed
-from xdog_proxy.errors import XdogError
+from xdog_proxy.errors import ContextOverflowError, XdogError
 from xdog_proxy.model import envelope
 from xdog_proxy.model.losses import Losses
 from xdog_proxy.model.profile import Destination
 from xdog_proxy.wire import sse
+from xdog_proxy.wire.errors import error_in
 from xdog_proxy.wire.json import Json, count, dig, dumps, load_object, objects, present
 
 
 class ResponsesWatcher(Watcher):
-    markers = (re.compile(rb'"response"'), ERROR_MARKER)
+    markers = (re.compile(rb'"response(?:"|\.(?:completed|incomplete|failed)")'), ERROR_MARKER)
 
     def __init__(self, to: Destination, client_model: str, choices: int = 1) -> None:
         super().__init__(to, client_model)
@@ -53,6 +54,8 @@ class ResponsesWatcher(Watcher):
         match event.get("type"):
             case "response.failed":
                 self.fail()
+                if self.to.profile.rewords_overflow:
+                    frame = _with_overflow_code(frame, dig(event, "response", "error"))
             case _ if self.failed:
                 return b""
             case "response.completed" | "response.incomplete":
@@ -76,6 +79,13 @@ class ResponsesWatcher(Watcher):
         last = [count(parsed(data), "sequence_number") + 1 for data in sse.payloads(self._last_run)]
         response = empty_response(self._client_model) | self._response
         return failed_event(response, error, max(last, default=0))
+
+
+def _with_overflow_code(frame: bytes, error: Any) -> bytes:
+    code = dig(error, "code")
+    if isinstance(code, str) and isinstance(found := error_in(error), ContextOverflowError):
+        return frame.replace(dumps(code), dumps(found.code))
+    return frame
 
 
 def turn_facts(document: Json) -> TurnFacts:
@@ -134,9 +144,14 @@ def _without_id(item: Json) -> Json:
     return {key: value for key, value in item.items() if key != "id"}
 
 
-def forget_reasoning(document: Json) -> bool:
+def forget_reasoning(document: Json, is_stale: IsStale) -> bool:
     items = objects(document.get("input"))
-    kept = [_without_id(item) for item in items if item.get("type") != "reasoning"]
+    kept = [
+        item if item.get("type") == "reasoning" else _without_id(item)
+        for item in items
+        if item.get("type") != "reasoning"
+        or not is_stale((item.get("id"), item.get("encrypted_content")))
+    ]
     if kept != items:
         document["input"] = kept
     return kept != items

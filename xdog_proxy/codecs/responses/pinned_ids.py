@@ -1,8 +1,9 @@
 """Stable ids for a service whose Responses ids change from one event to the next.
 
-The client sees the first id of the response and of each item. Reasoning must be replayed under its
-last id, the one that its ciphertext is bound to, so that pair goes into an envelope: some clients
-replay the ciphertext with no id at all, and Codex drops an id that has no prefix.
+The client sees the first id of the response and of each item, shortened if another service would
+refuse it. Reasoning must be replayed under its last id, the one that its ciphertext is bound to, so
+that pair goes into an envelope: some clients replay the ciphertext with no id at all, and Codex
+drops an id that has no prefix.
 """
 
 from xdog_proxy.model import envelope
@@ -13,6 +14,13 @@ from xdog_proxy.wire.json import Json, dig, objects
 _WRAPPED = "rs_xdog_v1_"
 _DIGESTED = _WRAPPED + "-"  # Base64 of ASCII never begins with a dash.
 _MAX_ID = 64
+_PREFIXES = {
+    "message": "msg_",
+    "function_call": "fc_",
+    "custom_tool_call": "ctc_",
+    "tool_search_call": "tsc_",
+    "web_search_call": "ws_",
+}
 
 
 def wrapped_id(upstream_id: str) -> str:
@@ -47,7 +55,7 @@ class IdPinner:
             if isinstance(item := event.get("item"), dict):
                 self._pin_item(index, item)
             if isinstance(item_id := event.get("item_id"), str):
-                event["item_id"] = self._item_ids.setdefault(index, item_id)
+                event["item_id"] = self._item_ids.get(index) or self._pinned(index, item_id, "")
         if isinstance(response := event.get("response"), dict):
             self.pin_response(response)
 
@@ -64,4 +72,9 @@ class IdPinner:
                 pair = Reasoning("", ciphertext, {"id": item_id}, self._issuer)
                 item["encrypted_content"] = envelope.seal(pair)
             item_id = wrapped_id(item_id)
-        item["id"] = self._item_ids.setdefault(index, item_id)
+        item["id"] = self._pinned(index, item_id, str(item.get("type")))
+
+    def _pinned(self, index: int, item_id: str, kind: str) -> str:
+        if len(item_id) > _MAX_ID:
+            item_id = _PREFIXES.get(kind, "item_") + digest(item_id, 40)
+        return self._item_ids.setdefault(index, item_id)

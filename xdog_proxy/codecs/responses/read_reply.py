@@ -84,7 +84,8 @@ class ResponsesReader(ReplyReader):
         self._begun_calls: set[int] = set()
         self._streamed: dict[int, str] = {}
         """For each open item that has had deltas, their event type."""
-        self._done: set[int] = set()
+        self._done: list[int] = []
+        """Not a set: a server that leaves the index out ends item 0 again and again."""
         self._refused = False
 
     def event(self, payload: bytes) -> list[Chunk]:
@@ -129,7 +130,7 @@ class ResponsesReader(ReplyReader):
 
     def _end(self, index: int, item: _Item) -> list[Chunk]:
         """What the item's deltas, if it had any, did not already give."""
-        self._done.add(index)
+        self._done.append(index)
         streamed = self._streamed.pop(index, None)
         chunks = self._begin(index, item)
         parts = [_Part(item.content)] if isinstance(item.content, str) else item.content or []
@@ -164,8 +165,9 @@ class ResponsesReader(ReplyReader):
         chunks: list[Chunk] = []
         output = response.output or []
         if len(self._done) < len(output):
+            done = set(self._done)
             for index, item in enumerate(output):
-                if index not in self._done:
+                if index not in done:
                     chunks += self._end(index, item)
         stop: StopReason = "refusal" if self._refused else "stop"
         if "incomplete" in (status, response.status):

@@ -12,11 +12,14 @@ from xdog_proxy.errors import ConfigError, ProviderError, StatusError, XdogError
 from xdog_proxy.providers.copilot.github import GitHub
 from xdog_proxy.providers.settings import Settings
 from xdog_proxy.upstream.service import Access, Credential
+from xdog_proxy.wire.headers import retry_after
 from xdog_proxy.wire.json import Json, count, dig, load_object
 
 _USUAL_LIFETIME = 1500
 _RENEW_AT = 0.5  # Early, because only a request can start a renewal.
 _RETRY_SECONDS = 10
+_GRACE_SECONDS = 240
+_LONGEST_WAIT_SECONDS = 600
 
 
 class CopilotCredential(Credential):
@@ -27,6 +30,9 @@ class CopilotCredential(Credential):
         self._github_token = settings.github_token or ""
         self._headers = headers
         self._renew_at = self._expires_at = 0.0
+        self._lapses_at = 0.0
+        """Until then, an expired token still beats an outage at GitHub."""
+        self._rate_limit: tuple[float, XdogError] | None = None
         self._renewal: asyncio.Task[XdogError | None] | None = None
 
     async def access(self) -> Access:
@@ -34,7 +40,9 @@ class CopilotCredential(Credential):
         if now >= self._expires_at:
             # Shielded, because one caller's leaving must not fail the others who wait.
             if failure := await asyncio.shield(self._shared_renewal()):
-                raise failure.with_traceback(None)
+                if not (isinstance(failure, ProviderError) and time.time() < self._lapses_at):
+                    raise failure.with_traceback(None)
+                self._expires_at = self._lapses_at  # Further tries hold up no request.
         elif now >= self._renew_at:
             self._renew_at = now + _RETRY_SECONDS
             self._shared_renewal()
@@ -42,7 +50,7 @@ class CopilotCredential(Credential):
 
     async def renew(self, refused: Access) -> bool:
         if refused is self._access:  # Otherwise another request has already replaced it.
-            self._expires_at = 0
+            self._expires_at = self._lapses_at = 0
         return True
 
     async def account(self) -> Json:
@@ -57,18 +65,23 @@ class CopilotCredential(Credential):
         return self._renewal
 
     async def _renew(self) -> XdogError | None:
+        if self._rate_limit and time.time() < self._rate_limit[0]:
+            return self._rate_limit[1]
         try:
             reply = await self._exchange()
             api = self._settings.base_url or dig(reply, "endpoints", "api") or self.github.usual_api
             if not isinstance(api, str) or not isinstance(reply.get("token"), str):
                 raise ProviderError(f"{self.github.url} gave no Copilot token and API address.")
         except XdogError as error:
+            if wait := retry_after(error.headers):
+                self._rate_limit = time.time() + min(wait, _LONGEST_WAIT_SECONDS), error
             return error
         now = time.time()
         left = count(reply, "expires_at") - now
         lifetime = count(reply, "refresh_in") or (left if left > 0 else _USUAL_LIFETIME)
         self._access = Access(api.rstrip("/"), reply["token"], self._headers)
         self._renew_at, self._expires_at = now + lifetime * _RENEW_AT, now + lifetime
+        self._lapses_at = now + min(left, lifetime + _GRACE_SECONDS)
         return None
 
     async def _exchange(self) -> Json:
