@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.fuzzing import fuzz
-from xdog_proxy.wire.bodies import dump_body, load_body
+from xdog_proxy.wire.bodies import LARGE_BODY, dump_body, load_body
 from xdog_proxy.wire.json import JsonError, dumps, loads, members, splice
 
 AWKWARD = ["model", '"model":', "\\", '\\"', "\\ud800", "\ud800", "\udfff ", "🦊", "},{", "\x00"]
@@ -124,13 +124,13 @@ def test_a_damaged_document_is_judged_as_the_standard_library_judges_it(data, va
 def test_pauses_change_no_body(document):
     data = dump_body(document)
     assert data == dumps(document)
-    assert load_body(data) == loads(data)
+    assert load_body(data + b" " * LARGE_BODY) == loads(data)
 
 
 @pytest.mark.parametrize("text", ["plain", "\ud800"])
 def test_a_long_history_is_read_and_written_with_pauses(text):
     """Only a call of a Python function lets the GIL pass to another thread."""
-    document = {"messages": [{"content": text}] * 1000}
+    document = {"messages": [{"content": text + "x" * 1100}] * 1000}
     for work, argument in ((load_body, dumps(document)), (dump_body, document)):
         events = []
         sys.setprofile(lambda frame, event, _, events=events: events.append(event))

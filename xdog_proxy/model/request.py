@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from xdog_proxy.wire.bodies import Pause
 from xdog_proxy.wire.json import Json
 
 
@@ -35,8 +36,8 @@ class Media(Struct):
     cache: CacheMark | None = None
 
     @property
-    def location(self) -> str:
-        return self.url or f"data:{self.media_type};base64,{self.data}"
+    def location(self) -> str | Pause:
+        return self.url or Pause(self.data, f"data:{self.media_type};base64,")
 
 
 class Reasoning(Struct):

@@ -27,6 +27,8 @@ class Socket(asyncio.Protocol, Stream):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        if hasattr(transport, "max_size"):  # asyncio's own loop reads more than a cache holds.
+            transport.max_size = _MAX_BUFFERED
 
     def data_received(self, data: bytes) -> None:
         self._received.append(data)

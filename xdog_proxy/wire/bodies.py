@@ -4,6 +4,8 @@ A call into C keeps the GIL to its end, so a thread that parsed a 20 MB history 
 still stall the event loop. These call back into Python along the way, where the GIL can pass.
 """
 
+from typing import Any
+
 import msgspec
 
 from xdog_proxy.wire.json import Json, dumps, loads
@@ -13,25 +15,31 @@ LARGE_BODY = 2**20
 
 _PAUSES_PER_ARRAY = 32
 
-# msgspec hands each `object` to the hook: here, every message and every tool.
-_decode = msgspec.json.Decoder(
-    dict[str, list[object] | Json | str | int | float | bool | None], dec_hook=lambda _, item: item
+# msgspec hands each `object` to the hook: here, a message's keys and each part of its content.
+_Scalar = str | int | float | bool | None
+_Message = dict[object, list[object] | Json | _Scalar]
+_decode_with_pauses = msgspec.json.Decoder(
+    dict[str, list[_Message | list[Any] | _Scalar] | Json | _Scalar],
+    dec_hook=lambda _, value: value,
 ).decode
 
 
-class _Pause(msgspec.Struct):
-    item: object
+class Pause(msgspec.Struct):
+    """`dump_body` writes this as its value. A prefix is joined to the text only then."""
+
+    value: Any
+    prefix: str = ""
 
 
-def _resume(value: object) -> object:
-    if type(value) is not _Pause:
-        raise TypeError(f"JSON has no form for {type(value).__name__}")
-    return value.item
+def _resume(pause: object) -> object:
+    if type(pause) is not Pause:
+        raise TypeError(f"JSON has no form for {type(pause).__name__}")
+    return pause.prefix + pause.value if pause.prefix else pause.value
 
 
 def load_body(data: bytes) -> Json:
     """`data` must be known to hold an object."""
-    document: Json = loads(data, _decode)
+    document: Json = loads(data) if len(data) < LARGE_BODY else loads(data, _decode_with_pauses)
     return document
 
 
@@ -41,5 +49,5 @@ def dump_body(document: Json) -> bytes:
         if type(value) is list and len(value) > _PAUSES_PER_ARRAY:
             paused[name] = items = list(value)
             stride = len(items) // _PAUSES_PER_ARRAY + 1
-            items[::stride] = map(_Pause, items[::stride])
+            items[::stride] = map(Pause, items[::stride])
     return dumps(paused, _resume)

@@ -18,6 +18,7 @@ from xdog_proxy.model.request import (
 )
 from xdog_proxy.model.schemas import closed
 from xdog_proxy.model.tools import arguments_object
+from xdog_proxy.wire.bodies import Pause
 from xdog_proxy.wire.json import Json, count, objects, present
 
 _MAX_CACHE_MARKS = 4
@@ -151,7 +152,7 @@ def _media(media: Media, losses: Losses) -> Json:
         losses.lose(media.path, "this model reads only JPEG, PNG, GIF, WebP and PDF")
     if media.detail not in (None, "auto"):
         losses.note(f"{media.path}.detail")
-    source = {"type": "base64", "media_type": media.media_type, "data": media.data}
+    source = {"type": "base64", "media_type": media.media_type, "data": Pause(media.data)}
     return present(
         {
             "type": media.kind,
