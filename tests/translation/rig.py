@@ -199,7 +199,7 @@ class Route:
         requests.clear()
         response = self.rig.proxy.http.post(
             path or self.client.path,
-            content=json.dumps(body),
+            content=body if isinstance(body, str) else json.dumps(body),
             headers={"content-type": "application/json", **(headers or {})},
         )
         return Exchange(self, response, list(requests))

@@ -123,6 +123,4 @@ def test_a_malformed_request_is_refused_by_path_before_any_upstream_call(route, 
 def test_content_nested_without_end_is_refused(route, depth):
     nested = '{"type":"search_result","content":[' * depth + "]}" * depth
     body = json.dumps(route.body(route.client.user({}))).replace("{}", nested)
-    response = route.rig.proxy.http.post(route.client.path, content=body)
-    assert response.status_code == 400
-    assert "nested" in response.json()["error"]["message"]
+    assert "nested" in route.post(body).refusal()["message"]
