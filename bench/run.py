@@ -99,11 +99,13 @@ class Run:
         return comparison
 
     def _trial(self, endpoint: Endpoint) -> Trial:
-        trial = Trial(endpoint, self._seconds)
+        if endpoint.server:
+            return Trial(endpoint, self._seconds)
         # Workloads with the same upstream protocol share one direct baseline.
-        return (
-            trial if endpoint.server else self._baselines.setdefault(endpoint.workload.name, trial)
-        )
+        name = endpoint.workload.name
+        if name not in self._baselines:
+            self._baselines[name] = Trial(endpoint, self._seconds)
+        return self._baselines[name]
 
     @contextlib.contextmanager
     def _noting_failure(self, comparison: Comparison, name: str) -> Iterator[None]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from xdog_proxy.cli import terminal
 from xdog_proxy.cli.asking import named_models, question, report_ending
-from xdog_proxy.errors import ProviderError, RequestError, XdogError
+from xdog_proxy.errors import RequestError, XdogError
 from xdog_proxy.library.conversion import to_request, whole_characters
 from xdog_proxy.library.events import (
     DoneEvent,
@@ -26,7 +26,7 @@ from xdog_proxy.library.streaming import complete, stream
 from xdog_proxy.model.chunks import Chunk, UsageChunk
 from xdog_proxy.providers.demo import ECHO, echo
 from xdog_proxy.providers.routing import Router
-from xdog_proxy.proxy.failover import is_outage
+from xdog_proxy.proxy.failover import is_final, tells_more
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -55,11 +55,9 @@ class _NamedModels:
                         yield chunk
                 return
             except XdogError as error:
-                was_sent = isinstance(error, ProviderError)
-                if begun or (was_sent and not is_outage(error)):
+                if begun or is_final(error):
                     raise
-                # What an upstream said tells more than that a later model was unfit to ask.
-                if was_sent or failure is None:
+                if failure is None or tells_more(error):
                     failure = error
                 if name != self._names[-1]:
                     terminal.tell(f"{name} could not answer: {terminal.describe(error)}", "dim")

@@ -61,9 +61,10 @@ def is_strict(schema: Json) -> bool:
 def closed(schema: Json, path: str, losses: Losses) -> Json:
     """`schema` with no object open to further properties, as Anthropic needs to enforce it."""
     copy: Json = loads(dumps(schema))
-    if any(sum(map(_is_object, objects(node.get("allOf")))) > 1 for node in _nodes(copy)):
+    nodes = list(_nodes(copy))
+    if any(sum(map(_is_object, objects(node.get("allOf")))) > 1 for node in nodes):
         losses.lose(path, "this model cannot enforce an allOf of several objects")
-    for node in filter(_is_object, _nodes(copy)):
+    for node in filter(_is_object, nodes):
         others = node.get("additionalProperties")
         if others is None and "properties" in node:
             losses.note(path)  # Whatever fits the closed form also fits the open one.

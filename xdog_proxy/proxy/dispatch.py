@@ -12,7 +12,7 @@ from xdog_proxy.providers.registry import Registry
 from xdog_proxy.providers.routing import Target
 from xdog_proxy.proxy import native, translated
 from xdog_proxy.proxy.estimate import estimate_request
-from xdog_proxy.proxy.failover import CoolDowns, is_outage, replicas_of_first
+from xdog_proxy.proxy.failover import CoolDowns, is_final, is_outage, replicas_of_first, tells_more
 from xdog_proxy.proxy.failures import JSON, send_failure
 from xdog_proxy.proxy.job import Job
 from xdog_proxy.wire.headers import escaped
@@ -58,11 +58,9 @@ class Dispatcher:
                     self._cool_downs.end(name)
                 return
             except XdogError as error:
-                was_sent = isinstance(error, ProviderError)
-                # What an upstream said tells more than that a later model was unfit to ask.
-                if was_sent or failure is None:
+                if failure is None or tells_more(error):
                     failure = _Failure(error, target, entry.answered_by, entry.mode, job.losses)
-                if was_sent and not is_outage(error):
+                if is_final(error):
                     break
                 if len(names) > 1:
                     self._passed_over(job, name, error)

@@ -15,6 +15,16 @@ def is_outage(error: XdogError) -> bool:
     return isinstance(error, ProviderError) and (status == 429 or status >= 500)
 
 
+def is_final(error: XdogError) -> bool:
+    """An upstream has refused the request itself, so no other model is asked."""
+    return isinstance(error, ProviderError) and not is_outage(error)
+
+
+def tells_more(error: XdogError) -> bool:
+    """What an upstream said outranks earlier failures. That a model was unfit to ask does not."""
+    return isinstance(error, ProviderError)
+
+
 def replicas_of_first(names: list[str]) -> list[str]:
     """Those with the first one's model id. Vectors from two models cannot be compared."""
     model_id = names[0].rpartition("/")[2]

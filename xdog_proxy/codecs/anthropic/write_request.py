@@ -243,7 +243,7 @@ def _thinking(
         thinking = None if forced else present({"type": "adaptive", "display": display})
         return limit, thinking, fit_effort(request, to, losses)
 
-    budget = min(THINKING_BUDGETS.get(wanted or "", 0), limit * 3 // 4)
+    budget = min(THINKING_BUDGETS.get(wanted, 0), limit * 3 // 4)
     if not model.thinking or forced or budget < _MIN_BUDGET or in_unthought_tool_turn(messages):
         losses.note("effort")
         return limit, None, None

@@ -87,9 +87,8 @@ class CallSorter:
         return None if call and name and call.name and name != call.name else call
 
     def _without_known_index(self, fragment: Fragment, name: str | None) -> _Call | None:
-        if (
-            fragment.id
-        ):  # Some servers give every call one id, so a new index and a name outweigh it.
+        if fragment.id:
+            # Some servers give every call one id, so a new index and a name outweigh it.
             return self._by_id.get(fragment.id) if fragment.index is None or not name else None
         if name or not self.calls:
             return None

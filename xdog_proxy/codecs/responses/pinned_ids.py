@@ -55,7 +55,7 @@ class IdPinner:
             if isinstance(item := event.get("item"), dict):
                 self._pin_item(index, item)
             if isinstance(item_id := event.get("item_id"), str):
-                event["item_id"] = self._item_ids.get(index) or self._pinned(index, item_id, "")
+                event["item_id"] = self._pinned(index, item_id, "")
         if isinstance(response := event.get("response"), dict):
             self.pin_response(response)
 
@@ -75,6 +75,8 @@ class IdPinner:
         item["id"] = self._pinned(index, item_id, str(item.get("type")))
 
     def _pinned(self, index: int, item_id: str, kind: str) -> str:
-        if len(item_id) > _MAX_ID:
-            item_id = _PREFIXES.get(kind, "item_") + digest(item_id, 40)
-        return self._item_ids.setdefault(index, item_id)
+        if index not in self._item_ids:
+            if len(item_id) > _MAX_ID:
+                item_id = _PREFIXES.get(kind, "item_") + digest(item_id, 40)
+            self._item_ids[index] = item_id
+        return self._item_ids[index]
